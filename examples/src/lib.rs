@@ -1,0 +1,1 @@
+//! Reference drivers that put containers and share servers on Neutron.

@@ -1,0 +1,1 @@
+//! Container networking on OpenStack Neutron.

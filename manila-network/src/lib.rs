@@ -1,0 +1,1 @@
+//! Pluggable network helpers for share servers.

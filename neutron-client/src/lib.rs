@@ -1,0 +1,1 @@
+//! A typed client for OpenStack Neutron and Octavia.

@@ -1,0 +1,1 @@
+//! An in-process Keystone, Neutron and Octavia for tests.

@@ -1,0 +1,1 @@
+//! Plugs Neutron ports into Linux network namespaces.
