@@ -10,6 +10,7 @@
 component docker default "Docker, with the image lab/busybox" dockerd
 
 readonly DOCKER_STATE=$LAB_DIR/docker DOCKER_CGROUP=$LAB_NETNS-docker DOCKER_IMAGE=lab/busybox
+readonly DOCKER_EXEC_ROOT=${DOCKER_EXEC_ROOT:-$DOCKER_STATE/run}
 
 export DOCKER_HOST=unix://$DOCKER_STATE/docker.sock DOCKER_CONFIG=$DOCKER_STATE/client
 unset DOCKER_CONTEXT DOCKER_TLS_VERIFY
@@ -37,7 +38,7 @@ docker_up() {
 {
   "hosts": ["$DOCKER_HOST"],
   "data-root": "$DOCKER_STATE/data",
-  "exec-root": "${DOCKER_EXEC_ROOT:-$DOCKER_STATE/run}",
+  "exec-root": "$DOCKER_EXEC_ROOT",
   "pidfile": "$DOCKER_STATE/engine.pid",
   "deprecated-key-path": "$DOCKER_STATE/key.json",
   "cgroup-parent": "/$DOCKER_CGROUP",
@@ -63,6 +64,7 @@ docker_down() {
         docker ps -aq | timeout 60 xargs -r docker rm -f >/dev/null || true
     fi
     stop dockerd
+    end_shims "$DOCKER_EXEC_ROOT"
     remove_cgroup "$DOCKER_CGROUP"
     remove_tree "$DOCKER_STATE"
 }

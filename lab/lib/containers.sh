@@ -21,6 +21,18 @@ remove_cgroup() {
     done
 }
 
+# end_shims DIR: ends the shims that outlived a containerd whose socket was under DIR.
+end_shims() {
+    local pid words
+    owns_netns || return 0
+    for pid in $(ip netns pids "$LAB_NETNS"); do
+        { mapfile -d '' words <"/proc/$pid/cmdline"; } 2>/dev/null || continue
+        if [[ ${words[0]:-} == *containerd-shim* && ${words[*]} == *" -address $1/"* ]]; then
+            kill -KILL "$pid" 2>/dev/null || true
+        fi
+    done
+}
+
 # busybox_rootfs DIR: a root file system made from Debian's busybox-static.
 busybox_rootfs() {
     local applet
