@@ -16,6 +16,8 @@
 
 mod error;
 mod id;
+#[cfg(feature = "ini")]
+pub mod ini;
 mod mac;
 mod range;
 
