@@ -1,1 +1,70 @@
 //! Plugs Neutron ports into Linux network namespaces.
+//!
+//! A [`Vif`] says what Neutron answered when it bound a port. A [`Binder`] builds the host's side
+//! of it and gives back a [`Plugged`] record. Handing the link to a container is a second, quick
+//! step that is the same for every binder: [`Plugged::attach`].
+//!
+//! ```no_run
+//! use vif_binding::{Binder, Binders, InterfaceConfig, Netns, Vif};
+//!
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! let port = "3f2a9c1e-7b44-4c0a-9d35-0e5b6f7a8c91".parse()?;
+//! let network = "9b1d2e6a-55c0-4f3e-8a77-6c1f0d4b2e38".parse()?;
+//! let vif = Vif::new(port, network, "fa:16:3e:12:34:56".parse()?, "ovs").mtu(1442);
+//!
+//! let binders = Binders::new();
+//! let plugged = binders.plug(&vif).await?;
+//!
+//! let netns = Netns::open("/run/netns/web")?;
+//! let eth0 = InterfaceConfig::new("eth0".parse()?)
+//!     .address("10.0.0.7/24".parse()?)
+//!     .default_route("10.0.0.1".parse()?);
+//! plugged.attach(&netns, &eth0).await?;
+//!
+//! plugged.detach(&netns).await?;
+//! binders.unplug(&plugged).await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Every step can be repeated from any state. Changes run on Tokio's blocking threads and go on
+//! to their end even if the future is dropped; changes to one port take turns. "The host" is the
+//! network namespace of the runtime's threads, none of which ever leaves it.
+
+// The binders share helpers, and a build with only some of them leaves a few unused.
+#![cfg_attr(not(all(feature = "ovs", feature = "bridge")), allow(dead_code, unused_macros))]
+
+mod attach;
+mod binder;
+mod binders;
+mod config;
+mod device;
+mod error;
+mod interface;
+mod name;
+mod netlink;
+mod netns;
+#[cfg(feature = "ovs")]
+mod ovsdb;
+mod plugged;
+mod registry;
+mod turn;
+mod vif;
+
+pub use async_trait::async_trait;
+pub use binder::{Binder, Presence};
+#[cfg(feature = "bridge")]
+pub use binders::bridge::Bridge;
+#[cfg(feature = "ovs")]
+pub use binders::ovs::Ovs;
+pub use config::{InterfaceConfig, Route};
+pub use error::{Error, Result};
+pub use interface::{Interface, host_interfaces};
+pub use name::LinkName;
+pub use netns::Netns;
+pub use neutron_types::{IpNet, MacAddr, NetworkId, PortId, ProjectId};
+#[cfg(feature = "ovs")]
+pub use ovsdb::OvsdbEndpoint;
+pub use plugged::{Plugged, SocketMode, VhostSocket};
+pub use registry::Binders;
+pub use vif::Vif;

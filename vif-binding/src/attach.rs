@@ -1,0 +1,207 @@
+//! Moving a plugged link into a container and back, which is the same for every binder.
+
+use std::io::ErrorKind;
+use std::time::{Duration, Instant};
+
+use neutron_types::IpNet;
+
+use crate::netlink::{Change, Link, Netlink};
+use crate::{Error, Interface, InterfaceConfig, Netns, Plugged, Result, Route, device, turn};
+
+/// How long the kernel may take to act on a carrier that it has seen. It needs a second at most.
+const CARRIER_DEADLINE: Duration = Duration::from_secs(5);
+
+impl Plugged {
+    /// Moves the link into `netns`, configures it, and returns when it can send.
+    ///
+    /// If the link is already there, what is missing is added. If the link was on the host and
+    /// a step fails, it goes back to the host.
+    pub async fn attach(&self, netns: &Netns, config: &InterfaceConfig) -> Result<Interface> {
+        let (plugged, netns, config) = (self.clone(), netns.clone(), config.clone());
+        turn::take(self.port(), move || attach(&plugged, &netns, &config)).await
+    }
+
+    /// Fails with [`Error::Mismatch`] unless the link is in `netns`, up, and has the name, MTU,
+    /// addresses and routes of `config`. Further addresses and routes are fine.
+    pub async fn verify(&self, netns: &Netns, config: &InterfaceConfig) -> Result<Interface> {
+        let (plugged, netns, config) = (self.clone(), netns.clone(), config.clone());
+        turn::take(self.port(), move || verify(&plugged, &netns, &config)).await
+    }
+
+    /// Brings the link back to the host, down, without addresses and under its own name.
+    ///
+    /// It is no error if the link is not in `netns`. If the namespace itself is gone
+    /// ([`Netns::open_opt`] tells), there is nothing to detach.
+    pub async fn detach(&self, netns: &Netns) -> Result<()> {
+        let (plugged, netns) = (self.clone(), netns.clone());
+        turn::take(self.port(), move || {
+            bring_back(&plugged, &mut netns.netlink()?, &netns.distinct_host()?)
+        })
+        .await
+    }
+}
+
+fn attach(plugged: &Plugged, netns: &Netns, config: &InterfaceConfig) -> Result<Interface> {
+    let (port, vif) = (plugged.port(), plugged.vif());
+    let name_on_host = plugged.require_link()?;
+    let routes = config.kernel_routes()?;
+    let mtu = config.mtu.unwrap_or(vif.mtu);
+    if mtu > vif.mtu {
+        return Err(vif.invalid(format_args!("the MTU {mtu} exceeds its network's {}", vif.mtu)));
+    }
+    let host_netns = netns.distinct_host()?;
+    let (mut host, mut inside) = (Netlink::open()?, netns.netlink()?);
+
+    let present = inside.link(config.name.as_str())?;
+    if present.as_ref().is_some_and(|link| !device::is_ours(link, port)) {
+        return Err(Error::NameTaken(config.name.clone()));
+    }
+    // A binder from outside this crate sets no mark, so its link is known by the MAC address.
+    let is_unmarked =
+        |link: &Link| device::marked_port(link).is_none() && link.mac == Some(vif.mac);
+    let on_host = host.link(name_on_host.as_str())?;
+    let on_host = on_host.filter(|link| device::is_ours(link, port) || is_unmarked(link));
+    let wanted = Change::new().name(&config.name).mtu(mtu).up(true);
+
+    let Some(link) = on_host else {
+        let link = find(plugged, &mut inside)?.ok_or(Error::NotOnHost(port))?;
+        if present.is_none() {
+            inside.change(&link, Change::new().up(false))?;
+        }
+        inside.change(&link, wanted)?;
+        return configure(plugged, &mut host, &mut inside, netns, config, &routes);
+    };
+
+    if device::marked_port(&link).is_none() {
+        // On its own, so that the link can be found again if the move stops halfway.
+        host.change(&link, Change::new().alias(device::mark(port)))?;
+    }
+    let attached = host
+        .change(&link, wanted.netns(netns))
+        .and_then(|()| configure(plugged, &mut host, &mut inside, netns, config, &routes));
+    if attached.is_err()
+        && let Err(error) = bring_back(plugged, &mut inside, &host_netns)
+    {
+        tracing::warn!(%port, ?error, "cannot take the link back after a failed attach");
+    }
+    attached
+}
+
+fn configure(
+    plugged: &Plugged,
+    host: &mut Netlink,
+    inside: &mut Netlink,
+    netns: &Netns,
+    config: &InterfaceConfig,
+    routes: &[Route],
+) -> Result<Interface> {
+    let link = await_carrier(inside, config.name.as_str())?;
+    for &address in &config.addresses {
+        match inside.add_address(&link, address) {
+            // Runtimes turn IPv6 off in a namespace until they know that it is wanted.
+            Err(error) if error.is_permission_denied() && matches!(address, IpNet::V6(_)) => {
+                netns.run(|| device::set_sysctl("ipv6", &config.name, "disable_ipv6", 0))??;
+                inside.add_address(&link, address)?;
+            }
+            other => other?,
+        }
+    }
+    for route in routes {
+        let is_on_link = |gateway| config.addresses.iter().any(|net| net.contains(&gateway));
+        add_route(inside, &link, *route, !route.gateway.is_none_or(is_on_link))?;
+    }
+    if let Some(name) = plugged.host_link() {
+        await_carrier(host, name.as_str())?;
+    }
+    describe(plugged, &link)
+}
+
+/// The kernel acts on a new carrier in the background, and drops what is sent until it has.
+fn await_carrier(netlink: &mut Netlink, name: &str) -> Result<Link> {
+    let deadline = Instant::now() + CARRIER_DEADLINE;
+    loop {
+        let link = netlink.require_link(name)?;
+        if !link.is_waking() {
+            return Ok(link);
+        }
+        if Instant::now() >= deadline {
+            return Err(Error::failed(format!("start {name}"), ErrorKind::TimedOut.into()));
+        }
+        std::thread::sleep(Duration::from_micros(200));
+    }
+}
+
+fn add_route(inside: &mut Netlink, link: &Link, route: Route, force_on_link: bool) -> Result<()> {
+    let conflict = match inside.add_route(link, route, force_on_link) {
+        Err(error) if error.io_kind() == Some(ErrorKind::AlreadyExists) => error,
+        other => return other,
+    };
+    let mut rivals = inside.routes()?;
+    rivals.retain(|(_, held)| held.destination == route.destination);
+    if rivals.iter().any(|(index, held)| *index == link.index && route.is_met_by(held)) {
+        return Ok(());
+    }
+    let last = rivals.iter().filter_map(|(_, held)| held.metric).max();
+    match last.and_then(|metric| metric.checked_add(1)) {
+        Some(next) if route.metric.is_none() => {
+            inside.add_route(link, route.metric(next), force_on_link)
+        }
+        _ => Err(conflict),
+    }
+}
+
+fn verify(plugged: &Plugged, netns: &Netns, config: &InterfaceConfig) -> Result<Interface> {
+    let mismatch = |problem: String| Err(Error::Mismatch { name: config.name.clone(), problem });
+    let vif = plugged.vif();
+    let mut inside = netns.netlink()?;
+    let Some(link) = inside.link(config.name.as_str())? else {
+        return mismatch("is missing".into());
+    };
+    if !device::is_ours(&link, vif.port) {
+        return mismatch(format!("is not the link of port {}", vif.port));
+    }
+    if !link.is_up() {
+        return mismatch("is down".into());
+    }
+    if !link.has_carrier() {
+        return mismatch("has no carrier".into());
+    }
+    if link.mac != Some(vif.mac) && link.kind != "ipvlan" {
+        return mismatch(format!("does not have the MAC address {}", vif.mac));
+    }
+    let mtu = config.mtu.unwrap_or(vif.mtu);
+    if link.mtu != mtu {
+        return mismatch(format!("has the MTU {}, not {mtu}", link.mtu));
+    }
+    let addresses = inside.addresses(&link)?;
+    if let Some(address) = config.addresses.iter().find(|it| !addresses.contains(it)) {
+        return mismatch(format!("lacks the address {address}"));
+    }
+    let routes = inside.routes()?;
+    for route in config.kernel_routes()? {
+        if !routes.iter().any(|(index, held)| *index == link.index && route.is_met_by(held)) {
+            return mismatch(format!("lacks the route to {route}"));
+        }
+    }
+    describe(plugged, &link)
+}
+
+fn describe(plugged: &Plugged, link: &Link) -> Result<Interface> {
+    Interface::of(link).ok_or_else(|| plugged.vif().invalid("its link is not an Ethernet link"))
+}
+
+fn find(plugged: &Plugged, inside: &mut Netlink) -> Result<Option<Link>> {
+    Ok(inside.links()?.into_iter().find(|link| device::is_ours(link, plugged.port())))
+}
+
+/// Leaving a namespace takes a link down and drops its addresses, routes and queues.
+fn bring_back(plugged: &Plugged, inside: &mut Netlink, host: &Netns) -> Result<()> {
+    let (Some(name), Some(link)) = (plugged.link(), find(plugged, inside)?) else {
+        return Ok(());
+    };
+    let mut change = Change::new().netns(host).name(name);
+    if link.mtu != plugged.vif().mtu {
+        change = change.mtu(plugged.vif().mtu);
+    }
+    inside.change(&link, change)
+}

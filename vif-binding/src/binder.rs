@@ -1,0 +1,59 @@
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use crate::{Plugged, Result, Vif};
+
+/// One way of connecting a port to this host.
+#[async_trait]
+pub trait Binder: Debug + Send + Sync {
+    /// The record that [`plug`](Self::plug) would give, without touching anything.
+    ///
+    /// A daemon stores it before it plugs, and can make it again after losing its state. For a
+    /// port that is not this binder's kind the answer is [`Error::unsupported`](crate::Error::unsupported).
+    fn plan(&self, vif: &Vif) -> Result<Plugged>;
+
+    /// Builds whatever is missing of the host's side.
+    ///
+    /// A link that is inside a container is left alone. One that has come back is made fit for
+    /// the next: down, with its name, MAC address and MTU, and no addresses. After a failure
+    /// nothing of the port is left, unless a container is using it.
+    async fn plug(&self, vif: &Vif) -> Result<Plugged>;
+
+    /// Looks, quickly and without changing anything.
+    async fn check(&self, plugged: &Plugged) -> Result<Presence>;
+
+    /// Removes what is left of the port, inside a container too, and nothing else.
+    async fn unplug(&self, plugged: &Plugged) -> Result<()>;
+}
+
+/// What [`Binder::check`] found.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Presence {
+    /// Intact, with the workload's end on the host under its own name.
+    Idle,
+    /// The workload's end is in another namespace. The switch's side may or may not be intact.
+    InUse,
+    /// Missing or incomplete, and not in use. [`Binder::plug`] mends it.
+    Broken,
+}
+
+#[async_trait]
+impl<B: Binder + ?Sized> Binder for Arc<B> {
+    fn plan(&self, vif: &Vif) -> Result<Plugged> {
+        B::plan(self, vif)
+    }
+
+    async fn plug(&self, vif: &Vif) -> Result<Plugged> {
+        B::plug(self, vif).await
+    }
+
+    async fn check(&self, plugged: &Plugged) -> Result<Presence> {
+        B::check(self, plugged).await
+    }
+
+    async fn unplug(&self, plugged: &Plugged) -> Result<()> {
+        B::unplug(self, plugged).await
+    }
+}

@@ -1,0 +1,101 @@
+use std::sync::{Mutex, PoisonError};
+
+use netlink_packet_route::link::{BridgeStpState, InfoBridge, InfoData, InfoKind};
+
+use super::{Steps, veth};
+use crate::netlink::{Change, Link, Netlink};
+use crate::{LinkName, Plugged, Result, Vif, device};
+
+/// Held while a bridge may be made, joined, or taken back after a failure.
+static JOINING: Mutex<()> = Mutex::new(());
+
+/// The binder for `vif_type` `bridge`: a veth pair on the network's Linux bridge, `brq…`.
+///
+/// The bridge is made if it is missing. It stays when the port is unplugged, because it is shared
+/// with other ports and with Neutron's agent, which adds the uplink.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Bridge;
+
+impl Bridge {
+    /// The binder. It has no settings.
+    pub fn new() -> Self {
+        Self
+    }
+}
+
+binder_from_steps!(Bridge);
+
+impl Steps for Bridge {
+    fn record(&self, vif: &Vif) -> Result<Plugged> {
+        vif.require("bridge", "normal")?;
+        let bridge = match vif.text_detail("bridge_name")? {
+            Some(name) => name.parse()?,
+            None => LinkName::for_id("brq", vif.network)?,
+        };
+        Ok(veth::record("bridge", vif)?.with_note("bridge", bridge.as_str()))
+    }
+
+    fn build(&self, host: &mut Netlink, plugged: &Plugged) -> Result<()> {
+        let name: LinkName = plugged.require_note("bridge")?.parse()?;
+        let tap = veth::build(host, plugged)?.tap;
+        device::silence(veth::tap_name(plugged)?)?;
+
+        let _joining = JOINING.lock().unwrap_or_else(PoisonError::into_inner);
+        match host.link(name.as_str())? {
+            Some(bridge) if bridge.kind == "bridge" => join(host, &tap, &bridge),
+            Some(_) => Err(device::foreign(&name, plugged.port())),
+            None => join_new(host, &tap, &name, plugged),
+        }
+    }
+
+    fn is_in_use(&self, host: &mut Netlink, plugged: &Plugged) -> Result<bool> {
+        veth::is_in_use(host, plugged)
+    }
+
+    fn is_intact(&self, host: &mut Netlink, plugged: &Plugged) -> Result<bool> {
+        let Some(tap) = veth::intact_tap(host, plugged)? else { return Ok(false) };
+        let bridge = host.link(plugged.require_note("bridge")?)?;
+        Ok(bridge.is_some_and(|bridge| bridge.is_up() && tap.controller == Some(bridge.index)))
+    }
+
+    fn remove(&self, host: &mut Netlink, plugged: &Plugged) -> Result<()> {
+        veth::remove(host, plugged)
+    }
+}
+
+fn join(host: &mut Netlink, tap: &Link, bridge: &Link) -> Result<()> {
+    if !bridge.is_up() {
+        host.change(bridge, Change::new().up(true))?;
+    }
+    host.change(tap, Change::new().controller(Some(bridge)))
+}
+
+fn join_new(host: &mut Netlink, tap: &Link, name: &LinkName, plugged: &Plugged) -> Result<()> {
+    let settings =
+        vec![InfoBridge::ForwardDelay(0), InfoBridge::StpState(BridgeStpState::Disabled)];
+    let properties = Change::new().name(name).kind(InfoKind::Bridge, InfoData::Bridge(settings));
+    let joined = match host.create(name, properties) {
+        // The agent, or another daemon, was quicker.
+        Err(error) if error.io_kind() == Some(std::io::ErrorKind::AlreadyExists) => {
+            let bridge = host.require_link(name.as_str())?;
+            return join(host, tap, &bridge);
+        }
+        created => created.and_then(|bridge| {
+            device::silence(name)?;
+            join(host, tap, &bridge)
+        }),
+    };
+    if joined.is_err()
+        && let Err(error) = remove_if_empty(host, name)
+    {
+        tracing::warn!(port = %plugged.port(), ?error, "cannot remove the new bridge");
+    }
+    joined
+}
+
+fn remove_if_empty(host: &mut Netlink, name: &LinkName) -> Result<()> {
+    let Some(bridge) = host.link(name.as_str())? else { return Ok(()) };
+    let has_ports = host.links()?.iter().any(|link| link.controller == Some(bridge.index));
+    if has_ports { Ok(()) } else { host.delete(&bridge) }
+}

@@ -1,0 +1,108 @@
+use std::time::Duration;
+
+use super::{Steps, hybrid, veth};
+use crate::netlink::{Netlink, ethtool};
+use crate::ovsdb::{OvsdbEndpoint, Settings, SwitchPort};
+use crate::{LinkName, Plugged, Result, Vif, device};
+
+/// The binder for `vif_type` `ovs`, under OVN or the Open vSwitch agent: a veth pair whose host
+/// end goes into the integration bridge, through a Linux bridge if `ovs_hybrid_plug` says so.
+#[derive(Debug, Clone, Default)]
+pub struct Ovs(Settings);
+
+impl Ovs {
+    /// A binder for the switch whose database listens at `endpoint`.
+    pub fn new(endpoint: OvsdbEndpoint) -> Self {
+        Self(Settings { endpoint, ..Settings::default() })
+    }
+
+    /// Sets the bridge for ports whose details name none. It is `br-int` unless set.
+    #[must_use]
+    pub fn bridge(self, bridge: impl Into<String>) -> Self {
+        Self(Settings { bridge: bridge.into(), ..self.0 })
+    }
+
+    /// Sets how long each answer of the switch may take. It is 30 seconds unless set.
+    #[must_use]
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self(Settings { timeout, ..self.0 })
+    }
+}
+
+binder_from_steps!(Ovs);
+
+impl Steps for Ovs {
+    fn record(&self, vif: &Vif) -> Result<Plugged> {
+        vif.require("ovs", "normal")?;
+        is_hybrid(vif)?;
+        vif.text_detail("datapath_type")?;
+        Ok(veth::record("ovs", vif)?.with_note("bridge", self.0.bridge_for(vif)?))
+    }
+
+    fn build(&self, host: &mut Netlink, plugged: &Plugged) -> Result<()> {
+        let vif = plugged.vif();
+        let (name, other_name) = port_names(plugged)?;
+        let wanted = SwitchPort::new(plugged, &name)?;
+        let mut switch = self.0.connect()?;
+        let datapath = switch.datapath_type(wanted.bridge)?;
+
+        // Neutron may have bound the port the other way before.
+        switch.remove(&other_name, vif.port)?;
+        if !is_hybrid(vif)? {
+            hybrid::remove(host, vif)?;
+        }
+        if device::claim(host, &name, vif.port)?.is_none() {
+            // The switch knows devices by name. Unless it has let go of an earlier device before
+            // the new one appears, it may take the two for the same and stay with the dead one.
+            switch.remove(&name, vif.port)?;
+            switch.settle()?;
+        }
+
+        let pair = veth::build(host, plugged)?;
+        device::silence(veth::tap_name(plugged)?)?;
+        if let Some(workload) = &pair.workload
+            && (datapath == "netdev" || vif.text_detail("datapath_type")? == Some("netdev"))
+        {
+            ethtool::disable_tx_checksums(workload)?;
+        }
+        if is_hybrid(vif)? {
+            hybrid::build(host, vif, &pair.tap)?;
+        }
+        switch.add(&wanted)
+    }
+
+    fn is_in_use(&self, host: &mut Netlink, plugged: &Plugged) -> Result<bool> {
+        veth::is_in_use(host, plugged)
+    }
+
+    fn is_intact(&self, host: &mut Netlink, plugged: &Plugged) -> Result<bool> {
+        let Some(tap) = veth::intact_tap(host, plugged)? else { return Ok(false) };
+        if is_hybrid(plugged.vif())? && !hybrid::is_intact(host, plugged.vif(), &tap)? {
+            return Ok(false);
+        }
+        let (name, _) = port_names(plugged)?;
+        self.0.connect()?.has(&SwitchPort::new(plugged, &name)?)
+    }
+
+    fn remove(&self, host: &mut Netlink, plugged: &Plugged) -> Result<()> {
+        let (name, other_name) = port_names(plugged)?;
+        let rows = self.0.connect().and_then(|mut switch| {
+            switch.remove(&name, plugged.port())?;
+            switch.remove(&other_name, plugged.port())
+        });
+        // The devices go even if the database is away, so that the port carries no more traffic.
+        let pair = veth::remove(host, plugged);
+        rows.and(pair).and(hybrid::remove(host, plugged.vif()))
+    }
+}
+
+fn is_hybrid(vif: &Vif) -> Result<bool> {
+    vif.flag_detail("ovs_hybrid_plug")
+}
+
+/// The device that goes into the switch, and the one that would with the other kind of plug.
+fn port_names(plugged: &Plugged) -> Result<(LinkName, LinkName)> {
+    let direct = veth::tap_name(plugged)?.clone();
+    let hybrid = plugged.vif().link_name(hybrid::SWITCH_END)?;
+    Ok(if is_hybrid(plugged.vif())? { (hybrid, direct) } else { (direct, hybrid) })
+}

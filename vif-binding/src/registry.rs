@@ -1,0 +1,112 @@
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use crate::{Binder, Error, Plugged, Presence, Result, Vif};
+
+/// The features that are named after their `vif_type`.
+const FEATURES: [&str; 7] = ["ovs", "bridge", "tap", "macvlan", "ipvlan", "vlan", "vhostuser"];
+
+/// Chooses a binder for each port: the one added last whose plan does not say "unsupported".
+///
+/// ```
+/// # #[cfg(feature = "ovs")] {
+/// use vif_binding::{Binders, Ovs};
+///
+/// let binders = Binders::new().with(Ovs::new("tcp:127.0.0.1:6640".parse()?));
+/// # }
+/// # Ok::<(), vif_binding::Error>(())
+/// ```
+#[derive(Debug, Clone)]
+pub struct Binders(Vec<Arc<dyn Binder>>);
+
+impl Binders {
+    /// Every binder that is compiled in and needs no configuration. Open vSwitch is expected at
+    /// its usual socket.
+    pub fn new() -> Self {
+        Self(vec![
+            #[cfg(feature = "ovs")]
+            Arc::new(crate::Ovs::default()),
+            #[cfg(feature = "bridge")]
+            Arc::new(crate::Bridge::new()),
+        ])
+    }
+
+    /// No binder at all.
+    pub fn empty() -> Self {
+        Self(Vec::new())
+    }
+
+    /// Adds a binder, which overrides the earlier ones for the ports that it supports.
+    #[must_use]
+    pub fn with(mut self, binder: impl Binder + 'static) -> Self {
+        self.0.push(Arc::new(binder));
+        self
+    }
+
+    /// The binders that take `vif`, in order of precedence, each with its plan.
+    fn takers(&self, vif: &Vif) -> impl Iterator<Item = (&dyn Binder, Result<Plugged>)> {
+        let plans = self.0.iter().rev().map(|binder| (&**binder, binder.plan(vif)));
+        plans.filter(|(_, plan)| {
+            !matches!(plan, Err(Error::Unsupported { .. } | Error::NeedsFeature { .. }))
+        })
+    }
+
+    fn choose(&self, vif: &Vif) -> Result<(&dyn Binder, Result<Plugged>)> {
+        self.takers(vif).next().ok_or_else(|| explain(vif))
+    }
+
+    /// A record goes back to the kind of binder that made it, even one that is now overridden.
+    fn maker(&self, plugged: &Plugged) -> Result<&dyn Binder> {
+        let (vif, kind) = (plugged.vif(), plugged.binder());
+        let maker =
+            self.takers(vif).find(|(_, plan)| plan.as_ref().is_ok_and(|it| it.binder() == kind));
+        if let Some((binder, _)) = maker {
+            return Ok(binder);
+        }
+        self.plan(vif)?;
+        Err(vif.invalid(format_args!("the {kind:?} binder that plugged it is not registered")))
+    }
+}
+
+impl Default for Binders {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// Says what would make a port that nobody takes pluggable.
+fn explain(vif: &Vif) -> Error {
+    let needs =
+        |remedy, feature| Error::NeedsFeature { vif_type: vif.vif_type.clone(), feature, remedy };
+    let own_feature = FEATURES.into_iter().find(|feature| *feature == vif.vif_type);
+    match (vif.vif_type.as_str(), vif.vnic_type.as_str(), own_feature) {
+        (state @ ("unbound" | "binding_failed" | ""), ..) => {
+            vif.invalid(format_args!("Neutron has not bound it (vif_type {state:?})"))
+        }
+        ("hw_veb", "direct", _) => needs("", "sriov"),
+        (_, "normal", Some(feature)) => needs("", feature),
+        (_, "normal", None) => needs("a binder of your own, or a script and ", "exec"),
+        _ => Error::unsupported(vif),
+    }
+}
+
+#[async_trait]
+impl Binder for Binders {
+    fn plan(&self, vif: &Vif) -> Result<Plugged> {
+        self.choose(vif)?.1
+    }
+
+    async fn plug(&self, vif: &Vif) -> Result<Plugged> {
+        let (binder, _) = self.choose(vif)?;
+        binder.plug(vif).await
+    }
+
+    async fn check(&self, plugged: &Plugged) -> Result<Presence> {
+        self.maker(plugged)?.check(plugged).await
+    }
+
+    async fn unplug(&self, plugged: &Plugged) -> Result<()> {
+        self.maker(plugged)?.unplug(plugged).await
+    }
+}
