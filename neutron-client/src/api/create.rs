@@ -1,0 +1,166 @@
+//! Creating, without ever making a second resource for a lost reply.
+
+use serde_json::Value;
+
+use super::list::id_of;
+use super::{Api, BulkCreatable, Collection, Creatable, Listable, Query, found};
+use crate::transport::Deadline;
+use crate::{Error, Method, Request, Result};
+
+impl<K: Creatable> Api<K> {
+    /// Creates a resource.
+    ///
+    /// If the reply is lost, the request is not sent again and
+    /// [the outcome is unknown](Error::is_outcome_unknown).
+    /// [`create_or_adopt`](Self::create_or_adopt) resolves that.
+    pub async fn create(&self, body: &K::Create) -> Result<K> {
+        let request = self.request(Method::Post, "creating", None);
+        request.json_under(K::KIND.singular, body).send().await?.member(K::KIND.singular)
+    }
+}
+
+impl<K: Creatable + Listable> Api<K> {
+    /// Gives the one resource that matches `key`, and creates it from `body` if there is none.
+    ///
+    /// `key` must match what `body` creates and nothing else: a name that is yours alone, say.
+    /// After a lost reply the resource is sought for the
+    /// [settle time](crate::RetryPolicy::settle_time), and only then created again. If the first
+    /// one still turns up by the time the second is made, the second is deleted.
+    ///
+    /// Two calls at once with the same key can each create one.
+    pub async fn create_or_adopt(&self, body: &K::Create, key: &K::Filter) -> Result<K> {
+        let collection = self.collection.start_call();
+        let post = || {
+            collection.request(Method::Post, "creating", None).json_under(K::KIND.singular, body)
+        };
+        let item = collection.create_or_adopt(&post, key.as_ref()).await?;
+        collection.decode(item).map_err(|error| error.with_outcome_unknown(true))
+    }
+}
+
+impl Collection {
+    async fn create_or_adopt(
+        &self,
+        post: &(dyn Fn() -> Request + Sync),
+        key: &Query,
+    ) -> Result<Value> {
+        if !key.is_selective() {
+            let error = Error::invalid_input("the key to adopt by matches everything or nothing");
+            return Err(error.doing(format!("creating {}", self.describe(true, None))));
+        }
+        if let Some(item) = self.only_match(key, "match the key").await? {
+            return Ok(item);
+        }
+        let mut lost_replies = 0;
+        loop {
+            let error = match post().send().await.and_then(|reply| reply.member(self.kind.singular))
+            {
+                Ok(item) if lost_replies == 0 => return Ok(item),
+                Ok(item) => return Ok(self.yield_to_latecomer(item, key).await),
+                Err(error) if lost_replies == 0 && !error.is_outcome_unknown() => {
+                    return Err(error);
+                }
+                // A refusal may mean that an earlier attempt has got through after all.
+                Err(error) => error,
+            };
+            match self.seek(key).await {
+                Ok(Some(item)) => return Ok(item),
+                Ok(None) if error.is_outcome_unknown() && self.may_create_again(lost_replies) => {
+                    lost_replies += 1
+                }
+                Ok(None) => return Err(error.with_outcome_unknown(true)),
+                Err(seeking) => {
+                    tracing::warn!(error = %seeking, "cannot tell what became of a create");
+                    return Err(error.with_outcome_unknown(true));
+                }
+            }
+        }
+    }
+
+    fn may_create_again(&self, lost_replies: u32) -> bool {
+        self.service.cloud.0.retry.allows(lost_replies) && !self.service.deadline().left().is_zero()
+    }
+
+    /// Looks repeatedly, because the server may still be working on the create.
+    async fn seek(&self, key: &Query) -> Result<Option<Value>> {
+        let policy = self.service.cloud.0.retry;
+        let settled = Deadline::after(policy.settle_time).earlier(self.service.deadline());
+        let mut looks = 0;
+        loop {
+            let last_look = settled.left().is_zero();
+            let item = self.only_match(key, "match the key").await?;
+            if item.is_some() || last_look {
+                return Ok(item);
+            }
+            tokio::time::sleep(policy.delay(looks).min(settled.left())).await;
+            looks += 1;
+        }
+    }
+
+    /// Deletes `made` if the create that was given up for lost has come through as well.
+    /// Of the two, only `made` is known for certain to be ours to delete.
+    async fn yield_to_latecomer(&self, made: Value, key: &Query) -> Value {
+        let latecomer = async {
+            let other = self.matches(key).await?.into_iter().find(|it| id_of(it) != id_of(&made));
+            if other.is_some() {
+                found(
+                    self.request(Method::Delete, "deleting the duplicate", Some(id_of(&made)))
+                        .send()
+                        .await,
+                )?;
+            }
+            Ok::<_, Error>(other)
+        };
+        match latecomer.await {
+            Ok(other) => other.unwrap_or(made),
+            Err(error) => {
+                tracing::warn!(%error, "a repeated create may have left a duplicate");
+                made
+            }
+        }
+    }
+}
+
+impl<K: BulkCreatable> Api<K> {
+    /// Creates many resources, [`bulk_size`](crate::CloudBuilder::bulk_size) in each request, and
+    /// gives them in the order of `bodies`.
+    ///
+    /// Neutron creates all of a request or nothing. The first request that fails ends the call,
+    /// and the error holds what the earlier ones created.
+    pub async fn create_bulk(&self, bodies: &[K::Create]) -> Result<Vec<K>, BulkError<K>> {
+        let collection = self.collection.start_call();
+        let mut created = Vec::with_capacity(bodies.len());
+        for chunk in bodies.chunks(self.service().cloud.0.bulk_size) {
+            let doing = format!("creating {} {}", chunk.len(), collection.describe(false, None));
+            let request = collection.request(Method::Post, "creating", None).doing(doing);
+            let reply = request.json_under(K::KIND.plural, chunk).send().await;
+            let outcome = reply.and_then(|reply| {
+                let page = reply.page::<K>(K::KIND.plural)?;
+                let count = page.items.len();
+                created.extend(page.items);
+                match page.unreadable.into_iter().next() {
+                    Some(error) => Err(error),
+                    None if count != chunk.len() => {
+                        Err(reply.invalid(&format!("it holds {count}")))
+                    }
+                    None => Ok(()),
+                }
+            });
+            if let Err(error) = outcome {
+                return Err(BulkError { created, error });
+            }
+        }
+        Ok(created)
+    }
+}
+
+/// A bulk create that stopped part of the way.
+#[derive(Debug, thiserror::Error)]
+#[error("{error} ({} created before that)", created.len())]
+#[non_exhaustive]
+pub struct BulkError<K> {
+    /// What was created. It is the caller's to use or to delete.
+    pub created: Vec<K>,
+    /// Why the rest was not.
+    pub error: Error,
+}

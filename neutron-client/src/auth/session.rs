@@ -1,0 +1,141 @@
+//! One token for all callers, renewed early and once.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{Auth, Login, Token};
+use crate::transport::Deadline;
+use crate::{Error, Result};
+
+/// A token is renewed when a quarter of its life is left, but no earlier than this.
+const MAX_MARGIN: Duration = Duration::from_secs(300);
+/// The longest that a call waits for a new token while the old one still works.
+const EARLY_PATIENCE: Duration = Duration::from_secs(5);
+/// The least time between two logins that no service has forced.
+const MIN_INTERVAL: Duration = Duration::from_secs(1);
+
+pub(crate) struct Session {
+    auth: Auth,
+    state: Mutex<State>,
+    /// Held by whoever is logging in. If that caller gives up, the next in line takes over.
+    turn: tokio::sync::Mutex<()>,
+}
+
+#[derive(Default)]
+struct State {
+    held: Option<Held>,
+    /// How many logins have failed, and how the last one did.
+    failures: u64,
+    failure: Option<Error>,
+}
+
+struct Held {
+    token: Arc<Token>,
+    /// When to renew it and when it is void, if it expires.
+    times: Option<(Instant, Instant)>,
+}
+
+impl State {
+    /// The token if it is still valid, and whether it is time to renew it.
+    fn usable(&self) -> Option<(Arc<Token>, bool)> {
+        let Held { token, times } = self.held.as_ref()?;
+        let now = Instant::now();
+        match *times {
+            Some((_, void)) if now >= void => None,
+            times => Some((Arc::clone(token), times.is_some_and(|(renew, _)| now >= renew))),
+        }
+    }
+}
+
+impl Session {
+    pub(crate) fn new(auth: Auth) -> Self {
+        Self { auth, state: Mutex::default(), turn: tokio::sync::Mutex::default() }
+    }
+
+    pub(crate) fn may_have_catalog(&self) -> bool {
+        !self.auth.is_fixed()
+    }
+
+    pub(crate) async fn token(&self, login: Login<'_>, deadline: Deadline) -> Result<Arc<Token>> {
+        let usable = self.state().usable();
+        match usable {
+            Some((token, false)) => return Ok(token),
+            Some((_, true)) => self.renew_early(login, deadline).await,
+            None => {}
+        }
+        deadline.bound("waiting for a token", self.usable_or_new(login)).await?
+    }
+
+    /// Forgets `token` unless it has been replaced already. Says whether another can be had.
+    pub(crate) fn reject(&self, token: &Arc<Token>) -> bool {
+        self.state().held.take_if(|held| Arc::ptr_eq(&held.token, token));
+        !self.auth.is_fixed()
+    }
+
+    /// One caller renews while the others carry on with the old token. Nobody fails for it.
+    async fn renew_early(&self, login: Login<'_>, deadline: Deadline) {
+        let Ok(_turn) = self.turn.try_lock() else { return };
+        if !matches!(self.state().usable(), Some((_, true))) {
+            return;
+        }
+        let patience = Deadline::after(EARLY_PATIENCE.min(deadline.left() / 2));
+        if let Err(error) =
+            patience.bound("waiting for a token", self.log_in(login)).await.flatten()
+        {
+            tracing::warn!(%error, "cannot renew the token yet; the old one is still in use");
+            if let Some(Held { times: Some((renew, void)), .. }) = &mut self.state().held {
+                let now = Instant::now();
+                *renew = now + (void.saturating_duration_since(now) / 8).max(MIN_INTERVAL);
+            }
+        }
+    }
+
+    async fn usable_or_new(&self, login: Login<'_>) -> Result<Arc<Token>> {
+        let failures_before = {
+            let state = self.state();
+            if let Some((token, _)) = state.usable() {
+                return Ok(token);
+            }
+            state.failures
+        };
+        let _turn = self.turn.lock().await;
+        {
+            // Whoever waited through a login shares its result, good or bad.
+            let state = self.state();
+            if let Some((token, _)) = state.usable() {
+                return Ok(token);
+            }
+            if let Some(error) =
+                state.failure.as_ref().filter(|_| state.failures != failures_before)
+            {
+                return Err(error.clone());
+            }
+        }
+        self.log_in(login).await
+    }
+
+    async fn log_in(&self, login: Login<'_>) -> Result<Arc<Token>> {
+        let asked = Instant::now();
+        let outcome = Box::pin(self.auth.authenticate(login)).await.map(Arc::new);
+        let mut state = self.state();
+        state.failure = outcome.as_ref().err().cloned();
+        match &outcome {
+            Ok(token) => {
+                let soonest = Instant::now() + MIN_INTERVAL;
+                let times = token.lifetime.and_then(|lifetime| {
+                    let void = asked.checked_add(lifetime)?;
+                    Some(((void - (lifetime / 4).min(MAX_MARGIN)).max(soonest), void.max(soonest)))
+                });
+                state.held = Some(Held { token: Arc::clone(token), times });
+            }
+            Err(_) => state.failures += 1,
+        }
+        outcome
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,116 @@
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Semaphore;
+use url::Url;
+
+use crate::auth::{Login, Session, Token};
+use crate::transport::{Deadline, Http};
+use crate::{
+    CloudBuilder, Error, ErrorKind, Interface, Neutron, ProjectId, Result, RetryPolicy, Service,
+    ServiceType,
+};
+
+/// One user's way into one OpenStack cloud: its endpoints, its token and its connections.
+///
+/// Making one needs no network: it logs in with the first call, and again whenever the token is
+/// about to expire or is refused. Clones are cheap, and share all of this.
+#[derive(Clone)]
+pub struct Cloud(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub(crate) http: Http,
+    pub(crate) session: Session,
+    pub(crate) auth_url: Option<Url>,
+    pub(crate) region: Option<String>,
+    pub(crate) interfaces: Vec<Interface>,
+    pub(crate) overrides: BTreeMap<ServiceType, Url>,
+    pub(crate) retry: RetryPolicy,
+    pub(crate) call_timeout: Duration,
+    pub(crate) in_flight: Semaphore,
+    pub(crate) page_size: usize,
+    pub(crate) bulk_size: usize,
+    pub(crate) unused_keys: Vec<String>,
+}
+
+impl Cloud {
+    /// The cloud that `OS_CLOUD` names in `clouds.yaml`, or that the `OS_*` variables describe.
+    pub async fn from_env() -> Result<Self> {
+        CloudBuilder::from_env().await?.build().await
+    }
+
+    /// The cloud with this name in `clouds.yaml`.
+    pub async fn named(name: &str) -> Result<Self> {
+        CloudBuilder::named(name).await?.build().await
+    }
+
+    /// Describes a cloud in code.
+    pub fn builder() -> CloudBuilder {
+        CloudBuilder::new()
+    }
+
+    /// The networking service. Fails if there is neither an endpoint for it nor a way to a catalog.
+    pub fn neutron(&self) -> Result<Neutron> {
+        self.service(ServiceType::Network).map(Neutron::new)
+    }
+
+    /// A service without its models, for raw requests and resources of your own.
+    pub fn service(&self, service_type: ServiceType) -> Result<Service> {
+        let Shared { overrides, session, .. } = &*self.0;
+        if session.may_have_catalog()
+            || overrides.contains_key(&service_type)
+            || overrides.contains_key(&ServiceType::Network)
+        {
+            return Ok(Service::new(self.clone(), service_type));
+        }
+        let name = service_type.name();
+        Err(Error::config(format!(
+            "this way of logging in has no catalog, so {name}'s endpoint must be set"
+        )))
+    }
+
+    /// The current token, which says who the user is. Logs in if there is none yet.
+    pub async fn login(&self) -> Result<Arc<Token>> {
+        self.token(Deadline::after(self.0.call_timeout)).await
+    }
+
+    /// The project that the user is logged in to.
+    pub async fn project_id(&self) -> Result<ProjectId> {
+        let project = self.login().await?.project_id().cloned();
+        project.ok_or_else(|| Error::new(ErrorKind::Config, "the login is not scoped to a project"))
+    }
+
+    /// Keystone's URL, with its version.
+    pub fn auth_url(&self) -> Option<&Url> {
+        self.0.auth_url.as_ref()
+    }
+
+    /// The region whose endpoints are used, if one was chosen.
+    pub fn region(&self) -> Option<&str> {
+        self.0.region.as_deref()
+    }
+
+    /// The keys in this cloud's configuration that had no effect.
+    pub fn unused_keys(&self) -> &[String] {
+        &self.0.unused_keys
+    }
+
+    pub(crate) async fn token(&self, deadline: Deadline) -> Result<Arc<Token>> {
+        self.0
+            .session
+            .token(Login::new(&self.0), deadline)
+            .await
+            .map_err(|error| error.doing("logging in"))
+    }
+}
+
+impl fmt::Debug for Cloud {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cloud")
+            .field("auth_url", &self.auth_url().map(Url::as_str))
+            .field("region", &self.0.region)
+            .finish_non_exhaustive()
+    }
+}

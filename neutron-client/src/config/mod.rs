@@ -1,0 +1,34 @@
+//! From files, variables, options or code to a [`Cloud`](crate::Cloud).
+//!
+//! Every source is reduced to the same flat [`settings`], which keep each value's text and origin.
+//! One reader, [`keys`], gives them their meaning.
+
+mod builder;
+mod keys;
+mod settings;
+mod sources;
+mod yaml;
+
+pub use builder::CloudBuilder;
+
+use crate::{Error, Result};
+
+open_enum! {
+    /// Which of a service's endpoints to use.
+    pub enum Interface {
+        /// The one for everybody.
+        Public = "public",
+        /// The one for the cloud's own machines.
+        Internal = "internal",
+        /// The one for operators.
+        Admin = "admin",
+    }
+}
+
+/// Runs work that reads files where it blocks no task.
+pub(crate) async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let outcome = tokio::task::spawn_blocking(work).await;
+    outcome.map_err(|error| Error::config(format!("cannot set the cloud up: {error}")))?
+}

@@ -1,0 +1,140 @@
+//! Keys and their text, with where each came from. No error from here quotes a value.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::rc::Rc;
+
+use super::yaml::File;
+use crate::{Error, Result};
+
+/// Other spellings, and the key that each stands for.
+const ALIASES: &[(&str, &str)] = &[
+    ("api_timeout", "timeout"),
+    ("auth_plugin", "auth_type"),
+    ("auth_token", "token"),
+    ("cafile", "cacert"),
+    ("certfile", "cert"),
+    ("endpoint_type", "interface"),
+    ("keyfile", "key"),
+    ("tenant_id", "project_id"),
+    ("tenant_name", "project_name"),
+    ("default_domain", "default_domain_id"),
+    ("user_name", "username"),
+    ("userid", "user_id"),
+    ("valid_interfaces", "interface"),
+];
+
+pub(super) enum Origin {
+    /// An option or a variable, as it was spelled.
+    Named(String),
+    /// The keys that lead to the value in a file.
+    File(Rc<File>, Vec<String>),
+}
+
+impl Origin {
+    fn key(&self) -> &str {
+        match self {
+            Self::Named(name) => name,
+            Self::File(_, path) => path.last().map_or("", String::as_str),
+        }
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Self::File(file, path) = self {
+            write!(f, "{}: ", file.place_of(path))?;
+        }
+        f.write_str(self.key())
+    }
+}
+
+pub(super) struct Setting {
+    /// `None` for a structure where text belongs.
+    text: Option<String>,
+    origin: Origin,
+}
+
+#[derive(Default)]
+pub(super) struct Settings {
+    values: BTreeMap<String, Setting>,
+    unused: Vec<String>,
+    /// Where the settings are from, such as `cloud "demo" in clouds.yaml`.
+    pub(super) source: Option<String>,
+    /// Whether keys are spelled `OS_KEY`.
+    pub(super) in_environment: bool,
+}
+
+impl Settings {
+    /// Replaces any earlier value, unless `text` is empty.
+    pub(super) fn set(&mut self, key: &str, text: &str, origin: Origin) {
+        if !text.is_empty() {
+            self.insert(key, Setting { text: Some(text.to_owned()), origin });
+        }
+    }
+
+    pub(super) fn set_structure(&mut self, key: &str, origin: Origin) {
+        self.insert(key, Setting { text: None, origin });
+    }
+
+    fn insert(&mut self, key: &str, setting: Setting) {
+        self.values.insert(Self::canonical(key), setting);
+    }
+
+    pub(super) fn canonical(key: &str) -> String {
+        let key = key.trim().to_ascii_lowercase().replace('-', "_");
+        ALIASES.iter().find(|(alias, _)| *alias == key).map_or(key, |(_, key)| (*key).to_owned())
+    }
+
+    pub(super) fn has(&self, key: &str) -> bool {
+        self.values.contains_key(key)
+    }
+
+    pub(super) fn note_unused(&mut self, key: &str) {
+        self.unused.push(key.to_owned());
+    }
+
+    /// Takes a value, without the space around it. `parse`'s error completes "KEY ...".
+    pub(super) fn parsed<T>(
+        &mut self,
+        key: &str,
+        parse: impl FnOnce(&str) -> Result<T, &'static str>,
+    ) -> Result<Option<T>> {
+        self.take(key, |text| parse(text.trim()))
+    }
+
+    pub(super) fn text(&mut self, key: &str) -> Result<Option<String>> {
+        self.parsed(key, |text| Ok(text.to_owned()))
+    }
+
+    /// Takes a value exactly as it is.
+    pub(super) fn secret(&mut self, key: &str) -> Result<Option<String>> {
+        self.take(key, |text| Ok(text.to_owned()))
+    }
+
+    fn take<T>(
+        &mut self,
+        key: &str,
+        parse: impl FnOnce(&str) -> Result<T, &'static str>,
+    ) -> Result<Option<T>> {
+        let Some(Setting { text, origin }) = self.values.remove(key) else { return Ok(None) };
+        let text = text.ok_or("must be one value; put it in quotes if it begins with [ or {");
+        text.and_then(|text| parse(&text))
+            .map(Some)
+            .map_err(|why| Error::config(format!("{origin} {why}")))
+    }
+
+    /// The error for settings that lack `key`.
+    pub(super) fn missing(&self, key: &str) -> Error {
+        let key =
+            if self.in_environment { format!("OS_{}", key.to_uppercase()) } else { key.to_owned() };
+        self.source.iter().fold(Error::config(format!("{key} is not set")), Error::doing)
+    }
+
+    /// The keys that nobody took, as they were spelled.
+    pub(super) fn into_unused(mut self) -> Vec<String> {
+        self.unused.extend(self.values.values().map(|setting| setting.origin.key().to_owned()));
+        self.unused.sort();
+        self.unused
+    }
+}

@@ -1,0 +1,259 @@
+//! Finds the files and variables, and lays them over each other.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use super::settings::{Origin, Settings};
+use super::yaml::{Entry, File, Node};
+use super::{CloudBuilder, keys};
+use crate::transport::Proxies;
+use crate::{Error, Result};
+
+/// Variables that choose a configuration, and are no part of one.
+const SELECTORS: [&str; 4] =
+    ["OS_CLOUD", "OS_CLOUD_NAME", "OS_CLIENT_CONFIG_FILE", "OS_CLIENT_SECURE_FILE"];
+
+/// The variables that are set and not empty.
+pub(super) struct Environment(BTreeMap<String, String>);
+
+impl Environment {
+    pub(super) fn new(vars: impl Iterator<Item = (String, String)>) -> Self {
+        Self(vars.filter(|(_, value)| !value.is_empty()).collect())
+    }
+
+    pub(super) fn of_process() -> Self {
+        let vars = std::env::vars_os();
+        Self::new(vars.filter_map(|(name, value)| {
+            Some((name.into_string().ok()?, value.into_string().ok()?))
+        }))
+    }
+
+    fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
+    }
+
+    /// The name, key and value of each `OS_*` setting. Older spellings come first, and so lose.
+    fn settings(&self) -> Vec<(&str, &str, &str)> {
+        let vars = self.0.iter().filter(|(name, _)| !SELECTORS.contains(&name.as_str()));
+        let mut settings: Vec<_> = vars
+            .filter_map(|(name, value)| {
+                Some((name.as_str(), name.strip_prefix("OS_")?, value.as_str()))
+            })
+            .collect();
+        settings.sort_by_key(|(_, key, _)| Settings::canonical(key).eq_ignore_ascii_case(key));
+        settings
+    }
+
+    fn directories(&self) -> Vec<PathBuf> {
+        let home = self.get("HOME").map(|home| Path::new(home).join(".config"));
+        let user = self.get("XDG_CONFIG_HOME").map(PathBuf::from).into_iter().chain(home);
+        let parents = user.chain(["/etc/xdg".into(), "/etc".into()]);
+        [PathBuf::from(".")]
+            .into_iter()
+            .chain(parents.map(|parent| parent.join("openstack")))
+            .collect()
+    }
+
+    /// Adds what the environment means for any cloud: proxies, and `~` in paths.
+    fn complete(&self, mut builder: CloudBuilder) -> CloudBuilder {
+        let either_case = |name: &str| self.get(name).or_else(|| self.get(&name.to_uppercase()));
+        let proxy = |name| either_case(name).or_else(|| either_case("all_proxy")).map(Into::into);
+        let http = &mut builder.http;
+        let except = either_case("no_proxy").unwrap_or_default().to_owned();
+        http.proxies = Proxies { http: proxy("http_proxy"), https: proxy("https_proxy"), except };
+        for path in
+            [&mut http.ca_bundle, &mut http.certificate, &mut http.key].into_iter().flatten()
+        {
+            if let (Ok(rest), Some(home)) = (path.strip_prefix("~"), self.get("HOME")) {
+                *path = Path::new(home).join(rest);
+            }
+        }
+        builder
+    }
+}
+
+pub(super) fn from_environment(environment: &Environment) -> Result<CloudBuilder> {
+    let variables = environment.settings();
+    let describes_a_cloud = variables.iter().any(|(_, key, _)| {
+        matches!(Settings::canonical(key).as_str(), "auth_url" | "auth_type" | "token" | "username")
+    });
+    let name = environment.get("OS_CLOUD");
+    let from_files = name.is_some() || !describes_a_cloud;
+    let mut settings =
+        if from_files { Files::search(environment)?.settings(name)? } else { Settings::default() };
+    settings.in_environment = !from_files;
+    for (name, key, value) in variables {
+        // What an openrc file left behind must not redirect a named cloud's login.
+        if !from_files || key == "REGION_NAME" || (key == "PASSWORD" && !settings.has("password")) {
+            settings.set(key, value, Origin::Named(name.to_owned()));
+        } else {
+            settings.note_unused(name);
+        }
+    }
+    Ok(environment.complete(keys::read(settings)?))
+}
+
+pub(super) fn named(name: &str, environment: &Environment) -> Result<CloudBuilder> {
+    let settings = Files::search(environment)?.settings(Some(name))?;
+    Ok(environment.complete(keys::read(settings)?))
+}
+
+pub(super) fn from_file(path: &Path, name: &str) -> Result<CloudBuilder> {
+    let directories = Vec::from_iter(path.parent().map(Path::to_owned));
+    keys::read(Files::open(directories, Some(path), None)?.settings(Some(name))?)
+}
+
+struct Files {
+    clouds: Rc<File>,
+    secure: Option<Rc<File>>,
+    directories: Vec<PathBuf>,
+}
+
+impl Files {
+    fn search(environment: &Environment) -> Result<Self> {
+        let given = |variable| environment.get(variable).map(Path::new);
+        Self::open(
+            environment.directories(),
+            given("OS_CLIENT_CONFIG_FILE"),
+            given("OS_CLIENT_SECURE_FILE"),
+        )
+    }
+
+    fn open(
+        directories: Vec<PathBuf>,
+        clouds: Option<&Path>,
+        secure: Option<&Path>,
+    ) -> Result<Self> {
+        let clouds = find(clouds, "clouds", &directories)?.ok_or_else(|| {
+            let searched = directories
+                .iter()
+                .map(|it| it.display().to_string())
+                .collect::<Vec<_>>()
+                .join(", ");
+            Error::config(format!(
+                "no cloud is configured: there is no clouds.yaml in {searched}; \
+                 write one and set OS_CLOUD, or set OS_AUTH_URL and the other OS_* variables"
+            ))
+        })?;
+        Ok(Self { clouds, secure: find(secure, "secure", &directories)?, directories })
+    }
+
+    /// The settings of the cloud `name`, or of the only cloud that there is.
+    fn settings(&self, name: Option<&str>) -> Result<Settings> {
+        let path = self.clouds.path.display();
+        let names: Vec<_> = self
+            .clouds
+            .section(&["clouds"])?
+            .unwrap_or_default()
+            .iter()
+            .map(|it| it.key.as_str())
+            .collect();
+        let known = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
+        let name = match (name, names.as_slice()) {
+            (Some(name), _) | (None, &[name]) => name,
+            (None, _) => {
+                return Err(Error::config(format!(
+                    "set OS_CLOUD to one of the clouds in {path} (it has: {known})"
+                )));
+            }
+        };
+
+        let mut layers = Vec::new();
+        for file in [&self.clouds].into_iter().chain(&self.secure) {
+            layers.extend(file.section(&["clouds", name])?.map(|entries| (file, entries)));
+        }
+        if layers.is_empty() {
+            return Err(Error::config(format!("{path} has no cloud {name:?} (it has: {known})")));
+        }
+
+        let mut settings = Settings::default();
+        settings.source = Some(format!("cloud {name:?} in {path}"));
+        let profile = layers
+            .iter()
+            .flat_map(|(file, entries)| entries.iter().map(move |it| (file, it)))
+            .rfind(|(_, it)| is_profile(it));
+        if let Some((file, entry @ Entry { node: Node::Text(profile), .. })) = profile {
+            let public = find(None, "clouds-public", &self.directories)?;
+            match public
+                .as_ref()
+                .map(|it| it.section(&["public-clouds", profile]))
+                .transpose()?
+                .flatten()
+                .zip(public.as_ref())
+            {
+                Some((entries, public)) => lay(&mut settings, public, entries)?,
+                None => {
+                    let origin = Origin::File(Rc::clone(file), entry.path.clone());
+                    return Err(Error::config(format!(
+                        "{origin} {profile:?} is in no clouds-public.yaml"
+                    )));
+                }
+            }
+        }
+        for (file, entries) in layers {
+            lay(&mut settings, file, entries)?;
+        }
+        Ok(settings)
+    }
+}
+
+/// The file that was named, which must exist, or else the first one in `directories`.
+fn find(named: Option<&Path>, stem: &str, directories: &[PathBuf]) -> Result<Option<Rc<File>>> {
+    let mut candidates = directories
+        .iter()
+        .flat_map(|it| ["yaml", "yml", "json"].map(|suffix| it.join(format!("{stem}.{suffix}"))));
+    let path = named.map(Path::to_owned).or_else(|| candidates.find(|path| path.is_file()));
+    path.map(|path| File::read(path).map(Rc::new)).transpose()
+}
+
+fn is_profile(entry: &Entry) -> bool {
+    matches!(entry.key.as_str(), "profile" | "cloud") && matches!(entry.node, Node::Text(_))
+}
+
+/// Lays one file's entries for a cloud over `settings`.
+fn lay(settings: &mut Settings, file: &Rc<File>, entries: &[Entry]) -> Result<()> {
+    lay_plain(settings, file, entries);
+    for entry in entries {
+        match (entry.key.as_str(), &entry.node) {
+            ("regions", Node::List(regions)) if !settings.has("region_name") => {
+                let name = match regions.first() {
+                    Some(Node::Map(region)) => {
+                        region.iter().find(|it| it.key == "name").map(|it| &it.node)
+                    }
+                    other => other,
+                };
+                if let Some(Node::Text(name)) = name {
+                    settings.set(
+                        "region_name",
+                        name,
+                        Origin::File(Rc::clone(file), entry.path.clone()),
+                    );
+                }
+            }
+            ("auth", _) => lay_plain(settings, file, file.entries_of(entry)?),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn lay_plain(settings: &mut Settings, file: &Rc<File>, entries: &[Entry]) {
+    for entry in entries
+        .iter()
+        .filter(|it| !matches!(it.key.as_str(), "auth" | "regions") && !is_profile(it))
+    {
+        let origin = Origin::File(Rc::clone(file), entry.path.clone());
+        match &entry.node {
+            Node::Null => {}
+            Node::Text(text) => settings.set(&entry.key, text, origin),
+            Node::List(items) if Settings::canonical(&entry.key) == "interface" => {
+                let words = items
+                    .iter()
+                    .map(|item| if let Node::Text(text) = item { text.as_str() } else { "" });
+                settings.set(&entry.key, &words.collect::<Vec<_>>().join(","), origin);
+            }
+            Node::List(_) | Node::Map(_) => settings.set_structure(&entry.key, origin),
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Neutron's resources.
+//!
+//! Each has a model, a `…Create` and a `…Update` body, and a `…Filter`. A body sends only the fields
+//! that it mentions, and emptying one takes a `clear_…` method. In a model, `None` is a field that
+//! is unset, that the cloud lacks, or that this user may not see.
+
+mod extension;
+mod network;
+mod port;
+mod port_request;
+mod subnet;
+mod subnet_pool;
+
+use std::time::Duration;
+
+pub use extension::*;
+pub use network::*;
+pub use port::*;
+pub use port_request::*;
+pub use subnet::*;
+pub use subnet_pool::*;
+
+use crate::Service;
+
+/// A cloud's networking service. Cheap to clone.
+#[derive(Debug, Clone)]
+pub struct Neutron {
+    service: Service,
+}
+
+impl Neutron {
+    pub(crate) fn new(service: Service) -> Self {
+        Self { service }
+    }
+
+    /// The service without its models, for raw requests and resources of your own.
+    pub fn service(&self) -> &Service {
+        &self.service
+    }
+
+    /// A handle whose every call ends within `timeout`, with its login, queueing and retries.
+    #[must_use]
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self::new(self.service.with_timeout(timeout))
+    }
+
+    /// See [`Service::with_global_request_id`].
+    #[must_use]
+    pub fn with_global_request_id(&self, id: &str) -> Self {
+        Self::new(self.service.with_global_request_id(id))
+    }
+}
+
+open_enum! {
+    /// The state of a network, a port or a router.
+    pub enum Status {
+        /// It carries traffic.
+        Active = "ACTIVE",
+        /// It does not, or not yet.
+        Down = "DOWN",
+        /// It is being set up.
+        Build = "BUILD",
+        /// Setting it up failed.
+        Error = "ERROR",
+    }
+}
