@@ -1,0 +1,161 @@
+//! Keystone v3: password logins scoped to a project, tokens and the catalog.
+
+use std::collections::{BTreeMap, HashMap};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::account::Caller;
+use crate::call::Reply;
+use crate::error::Result;
+use crate::json::Json;
+use crate::state::State;
+use crate::{ApiError, Call, FakeCloud, Role, Service};
+
+pub(crate) struct Identity {
+    pub(crate) accounts: BTreeMap<String, Caller>,
+    pub(crate) lifetime: Duration,
+    /// Each token's account and expiry.
+    tokens: HashMap<String, (String, Timestamp)>,
+}
+
+impl Default for Identity {
+    fn default() -> Self {
+        Self {
+            accounts: BTreeMap::new(),
+            lifetime: Duration::from_secs(3600),
+            tokens: HashMap::new(),
+        }
+    }
+}
+
+impl Identity {
+    pub(crate) fn add(&mut self, name: &str, role: Role) {
+        let caller = Caller { name: name.to_owned(), project: stable_id("project", name), role };
+        self.accounts.insert(name.to_owned(), caller);
+    }
+
+    pub(crate) fn issue(&mut self, account: &str) -> (String, Timestamp) {
+        let token = format!("gAAAAA{:032x}", fastrand::u128(..));
+        let expiry = Timestamp::now().checked_add(self.lifetime).unwrap_or(Timestamp::MAX);
+        self.tokens.insert(token.clone(), (account.to_owned(), expiry));
+        (token, expiry)
+    }
+
+    pub(crate) fn authenticate(&self, token: &str) -> Result<Caller> {
+        let valid = self.tokens.get(token).filter(|(_, expiry)| *expiry > Timestamp::now());
+        valid
+            .and_then(|(name, _)| self.accounts.get(name))
+            .cloned()
+            .ok_or_else(ApiError::unauthorized)
+    }
+
+    pub(crate) fn expire_tokens(&mut self) {
+        self.tokens.clear();
+    }
+}
+
+pub(crate) fn password(account: &str) -> String {
+    format!("{account}-password")
+}
+
+/// 32 hex digits that depend only on the arguments.
+pub(crate) fn stable_id(kind: &str, name: &str) -> String {
+    let mut hasher = DefaultHasher::new();
+    (kind, name).hash(&mut hasher);
+    format!("{:032x}", fastrand::Rng::with_seed(hasher.finish()).u128(..))
+}
+
+pub(crate) fn serve(state: &mut State, call: &Call, body: &Value, token: &str) -> Result<Reply> {
+    let link = json!({"rel": "self", "href": format!("{}/v3/", state.url(Service::Keystone))});
+    let version = json!({"id": "v3.14", "status": "stable", "links": [link]});
+    match (call.method.as_str(), &call.segments()[..]) {
+        ("GET", []) => Ok(Reply::new(300, json!({"versions": {"values": [version]}}))),
+        ("GET", ["v3"]) => Ok(Reply::wrapped(200, "version", version)),
+        ("POST", ["v3", "auth", "tokens"]) => log_in(state, &body["auth"]),
+        ("GET", ["v3", "auth", "catalog"]) => {
+            state.identity.authenticate(token)?;
+            Ok(Reply::wrapped(200, "catalog", catalog(state)))
+        }
+        _ => Err(ApiError::unimplemented(call)),
+    }
+}
+
+fn log_in(state: &mut State, auth: &Value) -> Result<Reply> {
+    let methods = &auth["identity"]["methods"];
+    if !methods.is_array() {
+        return Err(ApiError::new(400, "Bad Request", "auth.identity.methods is required"));
+    }
+    if *methods != json!(["password"]) {
+        return Err(ApiError::unimplemented(format!("logging in with {methods}")));
+    }
+    let (user, project) = (&auth["identity"]["password"]["user"], &auth["scope"]["project"]);
+    if project.is_null() {
+        return Err(ApiError::unimplemented("tokens that are not scoped to a project"));
+    }
+    if [user, project].iter().any(|named| !named.has("id") && !named.has("domain")) {
+        return Err(ApiError::new(
+            400,
+            "Bad Request",
+            "a user or project given by name needs a domain",
+        ));
+    }
+    let account = state.identity.accounts.values().find(|account| {
+        refers_to(user, "user", &account.name)
+            && refers_to(project, "project", &account.name)
+            && user.text("password") == password(&account.name)
+    });
+    let Caller { name, project, role } = account.cloned().ok_or_else(ApiError::unauthorized)?;
+
+    let (token, expiry) = state.identity.issue(&name);
+    let roles: &[&str] = match role {
+        Role::Member => &["member", "reader"],
+        Role::Admin => &["admin", "manager", "member", "reader"],
+        Role::Service => &["admin", "manager", "member", "reader", "service"],
+    };
+    let roles: Value =
+        roles.iter().map(|name| json!({"id": stable_id("role", name), "name": name})).collect();
+    let domain = json!({"id": "default", "name": "Default"});
+    let body = json!({"token": {
+        "methods": methods,
+        "user": {"id": stable_id("user", &name), "name": name, "domain": domain, "password_expires_at": null},
+        "project": {"id": project, "name": name, "domain": domain},
+        "is_domain": false,
+        "roles": roles,
+        "audit_ids": [&stable_id("audit", &token)[..22]],
+        "issued_at": format!("{:.6}", Timestamp::now()),
+        "expires_at": format!("{expiry:.6}"),
+        "catalog": catalog(state),
+    }});
+    Ok(Reply { status: 201, body, token: Some(token) })
+}
+
+/// Whether `named` gives this user or project, by id or by name and domain.
+fn refers_to(named: &Value, kind: &str, name: &str) -> bool {
+    let domain = &named["domain"];
+    let in_default =
+        domain.id() == "default" || domain.text("name").eq_ignore_ascii_case("Default");
+    named.id() == stable_id(kind, name) || (named.text("name") == name && in_default)
+}
+
+fn catalog(state: &State) -> Value {
+    let entry = |service, name, kind, version| {
+        let endpoints = ["public", "internal"].map(|interface| {
+            json!({
+                "id": stable_id(interface, name),
+                "interface": interface,
+                "region": FakeCloud::REGION,
+                "region_id": FakeCloud::REGION,
+                "url": format!("{}{version}", state.url(service)),
+            })
+        });
+        json!({"id": stable_id("service", name), "name": name, "type": kind, "endpoints": endpoints})
+    };
+    json!([
+        entry(Service::Keystone, "keystone", "identity", "/v3"),
+        entry(Service::Neutron, "neutron", "network", ""),
+        entry(Service::Octavia, "octavia", "load-balancer", ""),
+    ])
+}

@@ -1,0 +1,178 @@
+//! The verbs that every kind of resource shares.
+
+use serde_json::Value;
+
+use super::security_groups::{self, SECURITY_GROUP};
+use super::{quotas, tags};
+use crate::account::Caller;
+use crate::call::Reply;
+use crate::error::Result;
+use crate::json::Json;
+use crate::kind::{Change, Kind};
+use crate::schema::Access;
+use crate::state::State;
+use crate::store::Row;
+use crate::{ApiError, Call, query};
+
+/// Serves a call whose path is `kind`'s collection followed by `rest`.
+pub(super) fn serve(
+    state: &mut State,
+    caller: &Caller,
+    call: &Call,
+    kind: &'static Kind,
+    parent: Option<&str>,
+    rest: &[&str],
+) -> Result<Reply> {
+    let method = call.method.as_str();
+    if let (Some((parent_kind, _)), Some(id)) = (kind.parent, parent) {
+        let parent = parent_kind.read(state, caller, id)?;
+        if call.is_write() && !caller.controls(&parent) {
+            return Err(ApiError::forbidden(format!("update_{}", parent_kind.one)));
+        }
+    }
+    let [id, rest @ ..] = rest else {
+        return match method {
+            "GET" => {
+                if kind.many == SECURITY_GROUP.many {
+                    let project = call.values("project_id").next().filter(|_| caller.is_admin());
+                    security_groups::default_group(state, project.unwrap_or(&caller.project));
+                }
+                query::list(state, caller, kind, parent, call)
+            }
+            "POST" => post(state, caller, call, kind, parent),
+            _ => Err(ApiError::unimplemented(call)),
+        };
+    };
+
+    let old = kind.read(state, caller, id)?;
+    if kind.parent.is_some_and(|(_, field)| old.some(field) != parent) {
+        return Err(kind.not_found(id));
+    }
+    // A network's owner may delete other projects' ports on it.
+    let evicts = (method, kind.many, rest.is_empty()) == ("DELETE", "ports", true);
+    if call.is_write() && !caller.controls(&old) && !evicts {
+        let verb = if method == "DELETE" { "delete" } else { "update" };
+        return Err(ApiError::forbidden(format!("{verb}_{}", kind.one)));
+    }
+    match (method, rest) {
+        ("GET", []) => {
+            let only: Vec<_> = call.values("fields").collect();
+            Ok(Reply::wrapped(200, kind.one, kind.show(state, caller, &old, &only)))
+        }
+        ("PUT", []) => {
+            let given = kind.accept(state, caller, &call.body[kind.one], false)?;
+            check_revision(state, call, kind, &old)?;
+            let new = update(state, kind, &Change { caller, given: &given, old: &old })?;
+            Ok(Reply::wrapped(200, kind.one, kind.show(state, caller, &new, &[])))
+        }
+        ("DELETE", []) => {
+            check_revision(state, call, kind, &old)?;
+            delete(state, kind, &old).map(|()| Reply::empty(204))
+        }
+        (_, ["tags", tag @ ..]) if kind.field("tags").is_some() => {
+            tags::serve(state, call, kind, &old, tag)
+        }
+        ("PUT", [name])
+            if let Some((_, act)) = kind.actions.iter().find(|(known, _)| known == name) =>
+        {
+            check_revision(state, call, kind, &old)?;
+            act(state, &Change { caller, given: &call.body, old: &old }).map(Reply::ok)
+        }
+        _ => Err(ApiError::unimplemented(call)),
+    }
+}
+
+fn post(
+    state: &mut State,
+    caller: &Caller,
+    call: &Call,
+    kind: &'static Kind,
+    parent: Option<&str>,
+) -> Result<Reply> {
+    let mut create_one = |fields: &Value| {
+        let mut given = kind.accept(state, caller, fields, true)?;
+        if let (Some((parent_kind, field)), Some(id)) = (kind.parent, parent) {
+            given[field] = id.into();
+            given["project_id"] = state.store.need(parent_kind, id)?.project().into();
+        }
+        let project =
+            given.some("project_id").or(given.some("tenant_id")).unwrap_or(&caller.project);
+        if project != caller.project && !caller.is_admin() {
+            return Err(ApiError::malformed(
+                "Specifying 'project_id' or 'tenant_id' other than the authenticated project in request \
+                 requires admin or advsvc privileges",
+            ));
+        }
+        quotas::check(state, kind, project, 1)?;
+        let row = create(state, caller, kind, project, &given)?;
+        Ok(kind.show(state, caller, &row, &[]))
+    };
+    match call.body[kind.many].as_array() {
+        None => Ok(Reply::wrapped(201, kind.one, create_one(&call.body[kind.one])?)),
+        Some(items) if items.is_empty() => Err(ApiError::malformed("Resources required")),
+        Some(items) => {
+            Ok(Reply::wrapped(201, kind.many, items.iter().map(create_one).collect::<Result<_>>()?))
+        }
+    }
+}
+
+pub(crate) fn create(
+    state: &mut State,
+    caller: &Caller,
+    kind: &'static Kind,
+    project: &str,
+    given: &Value,
+) -> Result<Row> {
+    let draft = state.draft(kind, project, given);
+    store(state, kind, &Change { caller, given, old: &Value::Null }, draft)
+}
+
+pub(super) fn update(state: &mut State, kind: &'static Kind, change: &Change<'_>) -> Result<Row> {
+    let mut draft = change.old.clone();
+    for field in kind.fields().filter(|field| field.access != Access::Unimplemented) {
+        if let Some(value) = change.given.get(field.name) {
+            draft[field.name] = value.clone();
+        }
+    }
+    store(state, kind, change, draft)
+}
+
+fn store(
+    state: &mut State,
+    kind: &'static Kind,
+    change: &Change<'_>,
+    mut draft: Value,
+) -> Result<Row> {
+    (kind.prepare)(state, change, &mut draft)?;
+    touch_parent(state, kind, &draft);
+    Ok(state.save(kind, draft))
+}
+
+pub(super) fn delete(state: &mut State, kind: &'static Kind, resource: &Value) -> Result {
+    state.store.remove(kind, resource.id());
+    touch_parent(state, kind, resource);
+    (kind.release)(state, resource)
+}
+
+fn touch_parent(state: &mut State, kind: &Kind, resource: &Value) {
+    if let Some((parent, field)) = kind.parent {
+        state.touch(parent, resource.text(field));
+    }
+}
+
+pub(super) fn check_revision(state: &State, call: &Call, kind: &Kind, resource: &Value) -> Result {
+    let current = &resource["revision_number"];
+    match call.if_match {
+        Some(wanted) if *current != wanted && state.has_extension("revision-if-match") => {
+            Err(ApiError::new(
+                412,
+                "RevisionNumberConstraintFailed",
+                format!(
+                    "Constrained to {wanted}, but current revision of the {} is {current}",
+                    kind.one
+                ),
+            ))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,95 @@
+//! Neutron's API. A file per kind of resource holds its fields and its rules.
+
+mod address_groups;
+mod binding;
+mod crud;
+mod extensions;
+mod ipam;
+mod networks;
+mod ports;
+mod quotas;
+mod routers;
+mod rules;
+mod security_groups;
+mod subnet_pools;
+mod subnets;
+mod tags;
+
+use crate::account::Caller;
+use crate::call::Reply;
+use crate::error::Result;
+use crate::kind::Kind;
+use crate::schema::Type::{Flag, Id, List, Number, Text};
+use crate::schema::{Field, fixed, read_only, writable};
+use crate::state::State;
+use crate::{ApiError, Call, Service};
+
+pub(crate) use self::{networks::NETWORK, ports::PORT, subnets::SUBNET};
+
+pub(crate) static KINDS: &[&Kind] = &[
+    &NETWORK,
+    &SUBNET,
+    &subnet_pools::SUBNET_POOL,
+    &PORT,
+    &routers::ROUTER,
+    &security_groups::SECURITY_GROUP,
+    &rules::RULE,
+    &address_groups::ADDRESS_GROUP,
+];
+
+/// What a kind is unless it says otherwise.
+const PLAIN: Kind = Kind {
+    service: Service::Neutron,
+    path: "",
+    one: "",
+    many: "",
+    title: "",
+    extension: "",
+    parent: None,
+    own_fields: &[],
+    common_fields: &[
+        ID,
+        fixed("project_id", Text).indexed(),
+        fixed("tenant_id", Text),
+        writable("description", Text).indexed().needs("standard-attr-description"),
+        TAGS,
+        read_only("revision_number", Number(0, i64::MAX)).or("1").needs("standard-attr-revisions"),
+        read_only("created_at", Text).needs("standard-attr-timestamp"),
+        read_only("updated_at", Text).needs("standard-attr-timestamp"),
+    ],
+    prepare: |_, _, _| Ok(()),
+    release: |_, _| Ok(()),
+    derive: |_, _| {},
+    shown_to: |_, _, _| false,
+    actions: &[],
+};
+
+const ID: Field = read_only("id", Id).indexed();
+const NAME: Field = writable("name", Text).indexed();
+const TAGS: Field = read_only("tags", List(&Text)).indexed().needs("standard-attr-tag");
+const ADMIN_STATE_UP: Field = writable("admin_state_up", Flag).or("true");
+const QOS_POLICY_ID: Field = crate::schema::unimplemented("qos_policy_id", Id).needs("qos");
+
+pub(crate) fn serve(state: &mut State, caller: &Caller, call: &Call) -> Result<Reply> {
+    let segments = call.segments();
+    match (call.method.as_str(), &segments[..]) {
+        ("GET", ["v2.0", "extensions"]) => Ok(extensions::list(state)),
+        ("GET", ["v2.0", "extensions", alias]) => Ok(extensions::show(state, alias)),
+        (_, ["v2.0", "quotas", project, rest @ ..]) => {
+            quotas::serve(state, caller, call, project, rest)
+        }
+        (_, ["v2.0", path @ ..]) => {
+            // A child's path starts with its parent's, and comes later in the list.
+            let found = KINDS.iter().rev().find_map(|kind| Some((*kind, kind.route(path)?)));
+            match found.ok_or_else(|| ApiError::unimplemented(call))? {
+                (kind, _) if !state.has_extension(kind.extension) => Ok(no_such_page()),
+                (kind, (parent, rest)) => crud::serve(state, caller, call, kind, parent, rest),
+            }
+        }
+        _ => Ok(no_such_page()),
+    }
+}
+
+fn no_such_page() -> Reply {
+    Reply::new(404, "404 Not Found\n\nThe resource could not be found.\n".into())
+}

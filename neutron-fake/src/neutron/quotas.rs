@@ -1,0 +1,110 @@
+//! Limits per project. There are none until an administrator sets them.
+
+use serde_json::{Value, json};
+
+use super::{KINDS, no_such_page};
+use crate::account::Caller;
+use crate::call::Reply;
+use crate::error::Result;
+use crate::json::Json;
+use crate::kind::Kind;
+use crate::schema::Type;
+use crate::state::State;
+use crate::{ApiError, Call};
+
+const UNLIMITED: i64 = -1;
+const COUNTED: &[&str] = &[
+    "network",
+    "subnet",
+    "subnetpool",
+    "port",
+    "router",
+    "floatingip",
+    "security_group",
+    "security_group_rule",
+    "trunk",
+];
+
+fn counted() -> impl Iterator<Item = &'static Kind> {
+    KINDS.iter().copied().filter(|kind| COUNTED.contains(&kind.one))
+}
+
+fn limit(state: &State, kind: &Kind, project: &str) -> i64 {
+    state.quotas.get(project).and_then(|limits| limits[kind.one].as_i64()).unwrap_or(UNLIMITED)
+}
+
+fn used(state: &State, kind: &Kind, project: &str) -> usize {
+    state.store.count(kind, "project_id", project)
+}
+
+/// Fails unless the project has room for `more`.
+pub(super) fn check(state: &State, kind: &Kind, project: &str, more: usize) -> Result {
+    match usize::try_from(limit(state, kind, project)) {
+        Ok(limit) if used(state, kind, project) + more > limit => Err(ApiError::conflict(
+            "OverQuota",
+            format!("Quota exceeded for resources: ['{}'].", kind.one),
+        )),
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn serve(
+    state: &mut State,
+    caller: &Caller,
+    call: &Call,
+    project: &str,
+    rest: &[&str],
+) -> Result<Reply> {
+    if !state.has_extension("quotas")
+        || (rest == ["details"] && !state.has_extension("quota_details"))
+    {
+        return Ok(no_such_page());
+    }
+    if !caller.is_admin() && (call.is_write() || project != caller.project) {
+        return Err(ApiError::forbidden(if call.is_write() {
+            "update_quota"
+        } else {
+            "get_quota"
+        }));
+    }
+    let describe: fn(i64, usize) -> Value = match (call.method.as_str(), rest) {
+        ("GET", []) => |limit, _| limit.into(),
+        ("GET", ["default"]) => |_, _| UNLIMITED.into(),
+        ("GET", ["details" | "details.json"]) => {
+            |limit, used| json!({"limit": limit, "used": used, "reserved": 0})
+        }
+        ("PUT", []) => {
+            set(state, project, &call.body["quota"])?;
+            |limit, _| limit.into()
+        }
+        ("DELETE", []) => {
+            state.quotas.remove(project);
+            return Ok(Reply::empty(204));
+        }
+        _ => return Err(ApiError::unimplemented(call)),
+    };
+    let quota = counted()
+        .map(|kind| (kind.one, describe(limit(state, kind, project), used(state, kind, project))));
+    Ok(Reply::wrapped(200, "quota", quota.collect()))
+}
+
+fn set(state: &mut State, project: &str, given: &Value) -> Result {
+    let members = given
+        .as_object()
+        .ok_or_else(|| ApiError::malformed("Unable to find 'quota' in request body"))?;
+    let mut limits = state.quotas.get(project).cloned().unwrap_or_default();
+    for (name, limit) in members.iter().filter(|(name, _)| *name != "force") {
+        let kind = counted().find(|kind| kind.one == name);
+        let kind = kind.ok_or_else(|| ApiError::unimplemented(format!("the quota {name}")))?;
+        let limit = Type::Number(UNLIMITED, i32::MAX.into()).check(name, limit)?;
+        let used = used(state, kind, project);
+        if !given.flag("force") && limit.as_u64().is_some_and(|limit| limit < used as u64) {
+            return Err(ApiError::malformed(format!(
+                "Quota limit {limit} for {name} must be greater than or equal to already used resources ({used})"
+            )));
+        }
+        limits[name] = limit;
+    }
+    state.quotas.insert(project.to_owned(), limits);
+    Ok(())
+}

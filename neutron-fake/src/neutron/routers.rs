@@ -1,0 +1,299 @@
+//! Routers: interfaces, the external gateway and static routes.
+
+use std::net::IpAddr;
+
+use serde_json::{Value, json};
+
+use super::subnets::{overlap, prefix};
+use super::{ADMIN_STATE_UP, NAME, NETWORK, PLAIN, PORT, SUBNET, crud};
+use crate::ApiError;
+use crate::account::Caller;
+use crate::error::Result;
+use crate::json::Json;
+use crate::kind::{Change, Kind};
+use crate::schema::Type::{Flag, Id, List, Object, Text};
+use crate::schema::{FIXED_IPS, ROUTES, read_only, unimplemented, writable};
+use crate::state::State;
+use crate::store::Row;
+
+const INTERFACE: &str = "network:router_interface";
+const GATEWAY: &str = "network:router_gateway";
+const GATEWAY_INFO: &str = "external_gateway_info";
+
+pub(super) static ROUTER: Kind = Kind {
+    path: "routers",
+    one: "router",
+    many: "routers",
+    title: "Router",
+    extension: "router",
+    own_fields: &[
+        NAME,
+        ADMIN_STATE_UP,
+        read_only("status", Text).or("ACTIVE"),
+        writable(
+            GATEWAY_INFO,
+            Object(&[("network_id", Id), ("enable_snat", Flag), ("external_fixed_ips", FIXED_IPS)]),
+        ),
+        writable("routes", ROUTES).needs("extraroute"),
+        unimplemented("availability_zone_hints", List(&Text)),
+        read_only("availability_zones", List(&Text)),
+        unimplemented("flavor_id", Id),
+    ],
+    prepare,
+    release,
+    actions: &[
+        ("add_router_interface", add_interface),
+        ("remove_router_interface", remove_interface),
+        ("add_extraroutes", |state, change| change_routes(state, change, true)),
+        ("remove_extraroutes", |state, change| change_routes(state, change, false)),
+    ],
+    ..PLAIN
+};
+
+pub(super) fn is_interface(port: &Value) -> bool {
+    port["device_owner"] == INTERFACE
+}
+
+/// The router's interfaces and its gateway port.
+fn ports(state: &State, router: &str) -> Vec<Row> {
+    let mut ports = state.store.find(&PORT, "device_id", router);
+    ports.retain(|port| is_interface(port) || port["device_owner"] == GATEWAY);
+    ports
+}
+
+fn subnets(state: &State, port: &Value) -> Vec<Row> {
+    port.items("fixed_ips")
+        .iter()
+        .filter_map(|ip| state.store.get(&SUBNET, ip.text("subnet_id")))
+        .collect()
+}
+
+fn prepare(state: &mut State, change: &Change<'_>, router: &mut Value) -> Result {
+    if change.is_create() && change.given.has("routes") {
+        return Err(ApiError::malformed("Attribute 'routes' not allowed in POST"));
+    }
+    if change.given.has(GATEWAY_INFO) {
+        router[GATEWAY_INFO] = set_gateway(state, change, router)?;
+    }
+    match unreachable_route(state, router) {
+        Some(route) => {
+            let message = format!(
+                "Invalid format for routes: {route}, the nexthop is not connected with router."
+            );
+            Err(ApiError::new(400, "InvalidRoutes", message))
+        }
+        None => Ok(()),
+    }
+}
+
+fn unreachable_route<'a>(state: &State, router: &'a Value) -> Option<&'a Value> {
+    let connected: Vec<_> =
+        ports(state, router.id()).iter().flat_map(|port| subnets(state, port)).collect();
+    let is_connected = |hop: IpAddr| connected.iter().any(|subnet| prefix(subnet).contains(&hop));
+    router.items("routes").iter().find(|route| {
+        !(route.has("destination") && route.parsed("nexthop").is_some_and(is_connected))
+    })
+}
+
+/// Makes, keeps or removes the gateway port, and describes it.
+fn set_gateway(state: &mut State, change: &Change<'_>, router: &Value) -> Result<Value> {
+    let wanted = &router[GATEWAY_INFO];
+    let snat = wanted["enable_snat"] != false;
+    if !change.caller.is_admin() && (wanted.has("enable_snat") || wanted.has("external_fixed_ips"))
+    {
+        return Err(ApiError::forbidden(format!("update_router:{GATEWAY_INFO}")));
+    }
+    let mut port = ports(state, router.id()).into_iter().find(|port| !is_interface(port));
+    let moves = |port: &mut Row| {
+        port["network_id"] != wanted["network_id"]
+            || wanted.get("external_fixed_ips").is_some_and(|ips| *ips != port["fixed_ips"])
+    };
+    if let Some(old) = port.take_if(moves) {
+        state.store.remove(&PORT, old.id());
+    }
+    let Some(network) = wanted.some("network_id") else { return Ok(Value::Null) };
+    if !NETWORK.read(state, change.caller, network)?.flag("router:external") {
+        return Err(ApiError::bad_request(
+            "router",
+            format!("Network {network} is not an external network"),
+        ));
+    }
+    let port = match port {
+        Some(port) => port,
+        None => {
+            let mut fields = json!({"network_id": network});
+            if let Some(addresses) = wanted.get("external_fixed_ips") {
+                fields["fixed_ips"] = addresses.clone();
+            }
+            // The gateway port belongs to no project, so the router's owner does not see it.
+            let port = crud::create(
+                state,
+                &Caller::system(""),
+                &PORT,
+                "",
+                &owned(fields, router, GATEWAY),
+            )?;
+            attach(state, router, &port, GATEWAY)?;
+            port
+        }
+    };
+    Ok(json!({"network_id": network, "enable_snat": snat, "external_fixed_ips": port["fixed_ips"]}))
+}
+
+fn owned(mut port: Value, router: &Value, owner: &str) -> Value {
+    port.merge(&json!({"device_id": router["id"], "device_owner": owner}));
+    port
+}
+
+fn check_overlap(state: &State, router: &Value, new: &[Row], except_port: &str) -> Result {
+    let others = ports(state, router.id()).into_iter().filter(|port| port.id() != except_port);
+    for old in others.flat_map(|port| subnets(state, &port)) {
+        if let Some(new) = new.iter().find(|new| overlap(prefix(new), prefix(&old))) {
+            let [new, old] =
+                [new, &old].map(|subnet| format!("{} of subnet {}", prefix(subnet), subnet.id()));
+            return Err(ApiError::bad_request(
+                "router",
+                format!("Cidr {new} overlaps with cidr {old}"),
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn attach(state: &mut State, router: &Value, port: &Value, owner: &str) -> Result {
+    check_overlap(state, router, &subnets(state, port), port.id())?;
+    let mut port = owned(port.clone(), router, owner);
+    port["status"] = "ACTIVE".into();
+    state.save(&PORT, port);
+    Ok(())
+}
+
+fn add_interface(state: &mut State, change: &Change<'_>) -> Result<Value> {
+    let Change { caller, given, old: router } = *change;
+    let port = match (given.some("subnet_id"), given.some("port_id")) {
+        (Some(id), None) => {
+            let subnet = SUBNET.read(state, caller, id)?;
+            if !caller.controls(&subnet) {
+                return Err(ApiError::bad_request(
+                    "router",
+                    format!(
+                        "Cannot add interface to router because subnet {id} is not owned by project making the request"
+                    ),
+                ));
+            }
+            let gateway = subnet.some("gateway_ip");
+            let gateway = gateway.ok_or_else(|| {
+                ApiError::bad_request(
+                    "router",
+                    "Subnet for router interface must have a gateway IP",
+                )
+            })?;
+            check_overlap(state, router, std::slice::from_ref(&subnet), "")?;
+            let fields = json!({"network_id": subnet["network_id"], "fixed_ips": [{"subnet_id": id, "ip_address": gateway}]});
+            crud::create(
+                state,
+                &Caller::system(router.project()),
+                &PORT,
+                router.project(),
+                &owned(fields, router, INTERFACE),
+            )?
+        }
+        (None, Some(id)) => {
+            let port = PORT.read(state, caller, id)?;
+            if let Some(device) = port.some("device_id") {
+                let message = format!(
+                    "Unable to complete operation on port {id}. Port already has an attached device {device}."
+                );
+                return Err(ApiError::conflict("PortInUse", message));
+            }
+            if port.items("fixed_ips").is_empty() {
+                return Err(ApiError::bad_request(
+                    "router",
+                    "Router port must have at least one fixed IP",
+                ));
+            }
+            port
+        }
+        _ => {
+            return Err(ApiError::bad_request(
+                "router",
+                "Either subnet_id or port_id must be specified",
+            ));
+        }
+    };
+    attach(state, router, &port, INTERFACE)?;
+    state.touch(&ROUTER, router.id());
+    Ok(describe_interface(router, &port))
+}
+
+fn remove_interface(state: &mut State, change: &Change<'_>) -> Result<Value> {
+    let (given, router) = (change.given, change.old);
+    let mut interfaces = ports(state, router.id()).into_iter().filter(|port| is_interface(port));
+    let missing = |kind, what: String| {
+        ApiError::new(404, kind, format!("Router {} has no interface {what}", router.id()))
+    };
+    let port = match (given.some("port_id"), given.some("subnet_id")) {
+        (Some(id), _) => interfaces
+            .find(|port| port.id() == id)
+            .ok_or_else(|| missing("RouterInterfaceNotFound", format!("with id {id}")))?,
+        (None, Some(id)) => {
+            state.store.need(&SUBNET, id)?;
+            let found = interfaces
+                .find(|port| port.items("fixed_ips").iter().any(|ip| ip["subnet_id"] == id));
+            found.ok_or_else(|| {
+                missing("RouterInterfaceNotFoundForSubnet", format!("on subnet {id}"))
+            })?
+        }
+        (None, None) => {
+            return Err(ApiError::bad_request(
+                "router",
+                "Either subnet_id or port_id must be specified",
+            ));
+        }
+    };
+    state.store.remove(&PORT, port.id());
+    if unreachable_route(state, router).is_some() {
+        let message = format!(
+            "Router interface {} cannot be deleted, as it is required by one or more routes.",
+            port.id()
+        );
+        return Err(ApiError::conflict("RouterInterfaceInUseByRoute", message));
+    }
+    state.touch(&ROUTER, router.id());
+    Ok(describe_interface(router, &port))
+}
+
+fn describe_interface(router: &Value, port: &Value) -> Value {
+    let subnets: Vec<_> = port.items("fixed_ips").iter().map(|ip| &ip["subnet_id"]).collect();
+    json!({
+        "id": router["id"],
+        "project_id": router["project_id"],
+        "port_id": port["id"],
+        "network_id": port["network_id"],
+        "subnet_id": subnets.first(),
+        "subnet_ids": subnets,
+    })
+}
+
+/// Adding a route that is there, or removing one that is not, is no error.
+fn change_routes(state: &mut State, change: &Change<'_>, add: bool) -> Result<Value> {
+    let named = ROUTER.accept(state, change.caller, &change.given["router"], false)?;
+    let named = named.items("routes");
+    let kept = change.old.items("routes").iter().filter(|route| !named.contains(route));
+    let given = json!({"routes": kept.chain(if add { named } else { &[] }).collect::<Vec<_>>()});
+    let router = crud::update(state, &ROUTER, &Change { given: &given, ..*change })?;
+    Ok(json!({"router": ROUTER.show(state, change.caller, &router, &[])}))
+}
+
+fn release(state: &mut State, router: &Value) -> Result {
+    for port in ports(state, router.id()) {
+        if is_interface(&port) {
+            return Err(ApiError::conflict(
+                "RouterInUse",
+                format!("Router {} still has ports", router.id()),
+            ));
+        }
+        state.store.remove(&PORT, port.id());
+    }
+    Ok(())
+}
