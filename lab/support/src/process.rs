@@ -1,0 +1,91 @@
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::eventually;
+
+/// Runs a command, and gives what it printed: its output if it succeeded, and its errors if not.
+pub fn attempt(command: &[&str]) -> Result<String, String> {
+    let output = Command::new(command[0]).args(&command[1..]).stdin(Stdio::null()).output();
+    let output = output.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    let text = |bytes| String::from_utf8_lossy(bytes).trim().to_owned();
+    if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
+}
+
+/// Runs a command that must succeed, and gives its output.
+#[track_caller]
+pub fn run(command: &[&str]) -> String {
+    match attempt(command) {
+        Ok(output) => output,
+        Err(errors) => panic!("{command:?} failed: {errors}"),
+    }
+}
+
+/// A process of the test's own. It is killed when dropped, and a failed test shows its log.
+#[derive(Debug)]
+pub struct Daemon {
+    child: Child,
+    log: PathBuf,
+}
+
+impl Daemon {
+    /// Starts `command`, with its output appended to `log`.
+    pub fn spawn(command: &mut Command, log: impl Into<PathBuf>) -> Self {
+        let log = log.into();
+        let file = File::options().create(true).append(true).open(&log).unwrap();
+        let command = command.stdin(Stdio::null()).stdout(file.try_clone().unwrap()).stderr(file);
+        Self { child: command.spawn().unwrap(), log }
+    }
+
+    /// Waits for `condition`, and fails at once if the process ends first.
+    #[track_caller]
+    pub fn wait_until(&mut self, what: &str, mut condition: impl FnMut() -> bool) {
+        eventually(what, || {
+            assert!(self.is_running(), "the process ended before {what}");
+            condition()
+        });
+    }
+
+    /// Whether it has not ended yet.
+    pub fn is_running(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_none()
+    }
+
+    /// All that it has printed.
+    pub fn log(&self) -> String {
+        fs::read_to_string(&self.log).unwrap_or_default()
+    }
+
+    /// Its resident memory at its highest, in KiB.
+    pub fn peak_memory(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+        line.trim().trim_end_matches(" kB").parse().unwrap()
+    }
+
+    /// Sends SIGTERM, and waits for the end.
+    pub fn terminate(&mut self) -> ExitStatus {
+        if self.is_running() {
+            kill_process(Pid::from_child(&self.child), Signal::TERM).unwrap();
+        }
+        eventually("the process ended", || !self.is_running());
+        self.child.wait().unwrap()
+    }
+
+    /// Sends SIGKILL, and waits for the end.
+    pub fn kill(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        self.kill();
+        if std::thread::panicking() {
+            eprintln!("--- {}\n{}", self.log.display(), self.log());
+        }
+    }
+}

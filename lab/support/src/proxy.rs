@@ -1,0 +1,94 @@
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+const NEUTRON: &str = "127.0.0.1:9696";
+
+/// Stands between one program and the lab's Neutron, to count its requests or cut it off without
+/// disturbing other tests.
+#[derive(Debug)]
+pub struct Proxy {
+    address: SocketAddr,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    requests: Vec<String>,
+    is_cut: bool,
+    is_dropped: bool,
+}
+
+impl Proxy {
+    /// Listens on loopback.
+    pub fn to_neutron() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let proxy = Self { address: listener.local_addr().unwrap(), state: Arc::default() };
+        let state = Arc::clone(&proxy.state);
+        thread::spawn(move || {
+            for client in
+                listener.incoming().flatten().take_while(|_| !state.lock().unwrap().is_dropped)
+            {
+                let state = Arc::clone(&state);
+                thread::spawn(move || {
+                    let _ = relay(&client, &state);
+                    client.shutdown(Shutdown::Both)
+                });
+            }
+        });
+        proxy
+    }
+
+    /// What to give a program as Neutron's endpoint.
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
+    /// While it is cut, every request's connection is closed and Neutron hears nothing.
+    pub fn cut(&self, is_cut: bool) {
+        self.state.lock().unwrap().is_cut = is_cut;
+    }
+
+    /// The requests since this was last asked, such as `GET /v2.0/ports?name=a`.
+    pub fn take_requests(&self) -> Vec<String> {
+        std::mem::take(&mut self.state.lock().unwrap().requests)
+    }
+}
+
+fn relay(client: &TcpStream, state: &Mutex<State>) -> io::Result<()> {
+    let mut server = TcpStream::connect(NEUTRON)?;
+    client.set_nodelay(true).and(server.set_nodelay(true))?;
+    let (mut replies, mut back) = (server.try_clone()?, client.try_clone()?);
+    thread::spawn(move || io::copy(&mut replies, &mut back).and(back.shutdown(Shutdown::Both)));
+
+    let mut requests = BufReader::new(client);
+    loop {
+        let mut head = String::new();
+        while !head.ends_with("\r\n\r\n") {
+            if requests.read_line(&mut head)? == 0 {
+                return server.shutdown(Shutdown::Both);
+            }
+        }
+        {
+            let mut state = state.lock().unwrap();
+            state.requests.push(head.split(" HTTP/").next().unwrap().into());
+            if state.is_cut {
+                return server.shutdown(Shutdown::Both);
+            }
+        }
+        let lower = head.to_ascii_lowercase();
+        let length =
+            lower.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+        let mut request = head.into_bytes();
+        requests.by_ref().take(length.unwrap_or(0)).read_to_end(&mut request)?;
+        server.write_all(&request)?;
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.state.lock().unwrap().is_dropped = true;
+        let _ = TcpStream::connect(self.address);
+    }
+}

@@ -1,0 +1,156 @@
+use std::fs;
+use std::process::Command;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::{Account, Daemon, attempt, eventually, lab_var, run, text};
+
+/// What stands for a VM: a network namespace on a Neutron port, plugged as Nova would.
+#[derive(Debug)]
+pub struct Vm {
+    port: Value,
+    netns: String,
+    tap: String,
+    servers: Vec<Daemon>,
+    directory: TempDir,
+}
+
+impl Vm {
+    /// Boots on a new port of `owner`'s on `subnet`, in the project's default security group.
+    pub fn boot(owner: &Account, subnet: &Value) -> Self {
+        let fixed_ips = json!([{"subnet_id": subnet["id"]}]);
+        Self::boot_on(
+            owner.create(
+                "port",
+                json!({"network_id": subnet["network_id"], "fixed_ips": fixed_ips}),
+            ),
+        )
+    }
+
+    /// Boots on `port`, and returns once that is ACTIVE.
+    pub fn boot_on(port: Value) -> Self {
+        let (admin, id) = (Account::named("admin"), text(&port, "id").to_owned());
+        admin.update("port", &id, json!({"binding:host_id": lab_var("LAB_HOST")}));
+        let mtu = admin.get(&format!("networks/{}", text(&port, "network_id")))["mtu"].to_string();
+
+        let (netns, tap) = (format!("vm-{id:.11}"), format!("tap{id:.11}"));
+        run(&["ip", "netns", "add", &netns]);
+        let vm = Self { port, netns, tap, servers: Vec::new(), directory: TempDir::new().unwrap() };
+        run(&[
+            "ip", "link", "add", &vm.tap, "up", "type", "veth", "peer", "eth0", "netns", &vm.netns,
+        ]);
+        // The userspace datapath forwards frames as they are, so it would not fill in a checksum.
+        vm.run(&["ethtool", "-K", "eth0", "tx", "off"]);
+        vm.run(&[
+            "ip",
+            "link",
+            "set",
+            "eth0",
+            "address",
+            text(&vm.port, "mac_address"),
+            "mtu",
+            &mtu,
+            "up",
+        ]);
+        vm.run(&["ip", "link", "set", "lo", "up"]);
+        for fixed in vm.port["fixed_ips"].as_array().unwrap() {
+            let subnet = admin.get(&format!("subnets/{}", text(fixed, "subnet_id")));
+            let prefix = text(&subnet, "cidr").split_once('/').unwrap().1;
+            let address = format!("{}/{prefix}", text(fixed, "ip_address"));
+            let no_dad = address.contains(':').then_some("nodad");
+            vm.run(
+                &["ip", "address", "add", &address, "dev", "eth0"]
+                    .into_iter()
+                    .chain(no_dad)
+                    .collect::<Vec<_>>(),
+            );
+            if let Some(gateway) = subnet["gateway_ip"].as_str() {
+                vm.run(&["ip", "route", "replace", "default", "via", gateway]);
+            }
+        }
+        let iface_id = format!("external_ids:iface-id={id}");
+        run(&[
+            "ovs-vsctl",
+            "add-port",
+            "br-int",
+            &vm.tap,
+            "--",
+            "set",
+            "Interface",
+            &vm.tap,
+            &iface_id,
+        ]);
+        eventually("the VM's port was ACTIVE", || {
+            admin.get(&format!("ports/{id}"))["status"] == "ACTIVE"
+        });
+        vm
+    }
+
+    /// Its port, as it was created.
+    pub fn port(&self) -> &Value {
+        &self.port
+    }
+
+    /// Its first address.
+    pub fn ip(&self) -> &str {
+        text(&self.port["fixed_ips"][0], "ip_address")
+    }
+
+    /// Like [`attempt`], inside the VM.
+    pub fn attempt(&self, command: &[&str]) -> Result<String, String> {
+        attempt(&[&["nsenter", &self.enter()], command].concat())
+    }
+
+    /// Like [`run`], inside the VM.
+    #[track_caller]
+    pub fn run(&self, command: &[&str]) -> String {
+        run(&[&["nsenter", &self.enter()], command].concat())
+    }
+
+    fn enter(&self) -> String {
+        format!("--net=/run/netns/{}", self.netns)
+    }
+
+    /// Answers every HTTP request to `port` with `page`.
+    pub fn serve(&mut self, port: u16, page: &str) {
+        let root = self.directory.path().join(port.to_string());
+        fs::create_dir(&root).unwrap();
+        fs::write(root.join("index.html"), page).unwrap();
+        let mut httpd = Command::new("nsenter");
+        httpd
+            .args([&self.enter(), "busybox", "httpd", "-f", "-p", &port.to_string(), "-h"])
+            .arg(&root);
+        let mut server = Daemon::spawn(&mut httpd, root.join("log"));
+        server.wait_until("the VM served", || self.fetch("127.0.0.1", port).is_some());
+        self.servers.push(server);
+    }
+
+    /// The page that an HTTP server answers with, if it does within three seconds.
+    pub fn fetch(&self, ip: &str, port: u16) -> Option<String> {
+        let host = if ip.contains(':') { format!("[{ip}]") } else { ip.into() };
+        self.attempt(&[
+            "curl",
+            "-fgs",
+            "--noproxy",
+            "*",
+            "-m",
+            "3",
+            &format!("http://{host}:{port}/"),
+        ])
+        .ok()
+    }
+
+    /// Whether `ip` answers a ping within three seconds.
+    pub fn pings(&self, ip: &str) -> bool {
+        self.attempt(&["ping", "-c1", "-W3", ip]).is_ok()
+    }
+}
+
+impl Drop for Vm {
+    fn drop(&mut self) {
+        let _ = attempt(&["ovs-vsctl", "--if-exists", "del-port", &self.tap]);
+        let _ = attempt(&["ip", "link", "delete", &self.tap]);
+        let _ = attempt(&["ip", "netns", "delete", &self.netns]);
+    }
+}
