@@ -19,10 +19,34 @@ macro_rules! ids {
 }
 
 ids! {
+    AddressGroupId: AddressGroup, "an address group";
     AddressScopeId: AddressScope, "an address scope";
+    EndpointGroupId: EndpointGroup, "a VPN endpoint group";
+    FirewallGroupId: FirewallGroup, "a firewall group";
+    FirewallPolicyId: FirewallPolicy, "a firewall policy";
+    FirewallRuleId: FirewallRule, "a firewall rule";
+    FlavorId: Flavor, "a load balancer flavor";
+    FlavorProfileId: FlavorProfile, "a flavor profile";
+    FloatingIpId: FloatingIp, "a floating IP";
+    HealthMonitorId: HealthMonitor, "a health monitor";
+    IkePolicyId: IkePolicy, "an IKE policy";
+    IpsecConnectionId: IpsecConnection, "an IPsec site connection";
+    IpsecPolicyId: IpsecPolicy, "an IPsec policy";
+    L7PolicyId: L7Policy, "an L7 policy";
+    L7RuleId: L7Rule, "an L7 rule";
+    ListenerId: Listener, "a listener";
+    LoadBalancerId: LoadBalancer, "a load balancer";
+    MemberId: Member, "a pool's member";
+    PoolId: Pool, "a load balancer's pool";
+    PortForwardingId: PortForwarding, "a port forwarding";
     QosPolicyId: QosPolicy, "a QoS policy";
+    QosRuleId: QosRule, "a QoS rule";
+    RbacPolicyId: RbacPolicy, "an RBAC policy";
+    RouterId: Router, "a router";
     SecurityGroupId: SecurityGroup, "a security group";
+    SecurityGroupRuleId: SecurityGroupRule, "a security group rule";
     SegmentId: Segment, "a network segment";
     SubnetPoolId: SubnetPool, "a subnet pool";
     TrunkId: Trunk, "a trunk";
+    VpnServiceId: VpnService, "a VPN service";
 }

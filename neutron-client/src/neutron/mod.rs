@@ -4,21 +4,65 @@
 //! that it mentions, and emptying one takes a `clear_…` method. In a model, `None` is a field that
 //! is unset, that the cloud lacks, or that this user may not see.
 
+mod address_group;
+mod address_scope;
+mod agent;
 mod extension;
+mod firewall;
+mod floating_ip;
+mod ip_availability;
 mod network;
 mod port;
+mod port_binding;
+mod port_forwarding;
 mod port_request;
+mod protocol;
+mod qos;
+mod qos_rule;
+mod quota;
+mod rbac;
+mod router;
+mod security_group;
+mod security_rule;
+mod segment;
+mod service_status;
 mod subnet;
 mod subnet_pool;
+mod subnet_pool_prefixes;
+mod trunk;
+mod vpn;
+mod vpn_policy;
 
 use std::time::Duration;
 
+pub use address_group::*;
+pub use address_scope::*;
+pub use agent::*;
 pub use extension::*;
+pub use firewall::*;
+pub use floating_ip::*;
+pub use ip_availability::*;
 pub use network::*;
 pub use port::*;
+pub use port_binding::*;
+pub use port_forwarding::*;
 pub use port_request::*;
+pub use protocol::*;
+pub use qos::*;
+pub use qos_rule::*;
+pub use quota::*;
+pub use rbac::*;
+pub use router::*;
+pub use security_group::*;
+pub use security_rule::*;
+pub use segment::*;
+pub use service_status::*;
 pub use subnet::*;
 pub use subnet_pool::*;
+pub use subnet_pool_prefixes::*;
+pub use trunk::*;
+pub use vpn::*;
+pub use vpn_policy::*;
 
 use crate::Service;
 
