@@ -96,6 +96,16 @@ impl Ini {
         Self::parse(&file, bytes)
     }
 
+    /// Reads several files, each laid over the ones before it.
+    pub fn read_all(paths: &[impl AsRef<Path>]) -> Result<Self, Error> {
+        let mut files = paths.iter().map(Self::read);
+        let mut all = files.next().unwrap_or_else(|| Self::parse("(no file)", ""))?;
+        for later in files {
+            all.merge(later?);
+        }
+        Ok(all)
+    }
+
     /// Parses `content`, which errors will call `file`.
     pub fn parse(file: &str, content: impl AsRef<[u8]>) -> Result<Self, Error> {
         syntax::parse(&Place::whole(file), content.as_ref())
