@@ -90,6 +90,12 @@ fn values_take_their_types() {
 }
 
 #[test]
+fn a_comment_after_a_value_is_pointed_out() {
+    let error = ini("a = 1 # one").defaults().require("a").unwrap().boolean().unwrap_err();
+    assert!(error.to_string().ends_with("(a comment needs a line of its own)"));
+}
+
+#[test]
 fn the_limits_hold() {
     let doubling: String = (0..15).map(|n| format!("k{n} = $k{0}$k{0}\n", n + 1)).collect();
     let long = "x".repeat(40_000);

@@ -21,7 +21,9 @@ impl<'a> Entry<'a> {
 
     /// An error about this option.
     pub fn error(&self, problem: impl fmt::Display) -> Error {
-        self.section.error(self.key, problem)
+        let commented = [" #", " ;", "\t#", "\t;"].iter().any(|start| self.raw.contains(start));
+        let hint = if commented { " (a comment needs a line of its own)" } else { "" };
+        self.section.error(self.key, format_args!("{problem}{hint}"))
     }
 
     /// The value, with its `$` references replaced.

@@ -8,7 +8,7 @@ const MAX_BYTES: usize = 64 << 10;
 
 pub(super) fn expand(entry: Entry<'_>) -> Result<String, Error> {
     let mut expansion = Expansion { text: String::new(), references: 0 };
-    expansion.append(entry, 0).map_err(|problem| entry.error(problem))?;
+    expansion.append(entry, 0).map_err(|problem| entry.section.error(entry.key, problem))?;
     Ok(expansion.text)
 }
 

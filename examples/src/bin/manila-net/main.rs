@@ -1,0 +1,200 @@
+//! Asks the network helpers of a `manila.conf`, as a share manager would.
+
+mod report;
+mod share_networks;
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use clap::{Args, Parser, Subcommand};
+use manila_network::config::{Config, Registry, ini::Ini};
+use manila_network::share_network::{Caller, Choice, ShareNetworks};
+use manila_network::store::{MysqlStore, SqliteStore, Store};
+use manila_network::{Backend, Helper, Label, Networking, ProjectId, Request, ServerMode};
+use report::Report;
+
+/// Gives addresses to share servers, as a manila.conf says.
+#[derive(Parser)]
+#[command(name = "manila-net", version)]
+struct Cli {
+    /// May be given several times; later files win
+    #[arg(long, global = true, value_name = "FILE", default_value = "/etc/manila/manila.conf")]
+    config_file: Vec<PathBuf>,
+    /// Where leases.sqlite is kept
+    #[arg(long, global = true, value_name = "DIR", default_value = "/var/lib/manila-net")]
+    state_dir: PathBuf,
+    /// Keep leases in mysql://USER:PASSWORD@HOST/DATABASE instead
+    #[arg(long, global = true, value_name = "URL")]
+    #[arg(env = "MANILA_NET_DATABASE", hide_env_values = true)]
+    database: Option<String>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Check the configuration, the store, and the services that the helpers use
+    Check,
+    /// List the allocations
+    List {
+        /// Of this backend only
+        #[arg(long)]
+        backend: Option<String>,
+    },
+    /// Give a share server its addresses, or show the ones it has
+    Allocate {
+        #[command(flatten)]
+        need: Need,
+        /// How many addresses
+        #[arg(long, default_value_t = 1)]
+        count: usize,
+    },
+    /// Record addresses that an existing share server uses
+    Adopt {
+        #[command(flatten)]
+        need: Need,
+        #[arg(required = true)]
+        addresses: Vec<IpAddr>,
+    },
+    /// Free all that a share server holds
+    Release(Server),
+    /// Drop a share server's records, and leave its Neutron ports
+    Forget(Server),
+    /// Manage share networks, as an administrator
+    #[command(subcommand)]
+    ShareNetwork(share_networks::Command),
+}
+
+#[derive(Args)]
+struct Server {
+    /// An enabled backend
+    #[arg(long)]
+    backend: String,
+    /// The share server's id
+    #[arg(long)]
+    server: String,
+}
+
+#[derive(Args)]
+struct Need {
+    #[command(flatten)]
+    holder: Server,
+    /// user or admin
+    #[arg(long, default_value = "user")]
+    label: Label,
+    /// A share network's id or name, instead of the default
+    #[arg(long)]
+    share_network: Option<String>,
+    /// Act for a member of the project with this id
+    #[arg(long)]
+    project: Option<String>,
+}
+
+/// A call to a helper of either mode.
+enum Call<'a> {
+    Check,
+    List,
+    Allocate(Request),
+    Adopt(Request, &'a [IpAddr]),
+    Release(&'a str),
+    Forget(&'a str),
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let cli = Cli::parse();
+    match run(&cli).await.and_then(|report| report.print(cli.json)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("manila-net: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(cli: &Cli) -> Result<Report> {
+    let ini = Ini::read_all(&cli.config_file)?;
+    let store: Arc<dyn Store> = match &cli.database {
+        Some(url) => Arc::new(MysqlStore::connect(url).await?),
+        None => Arc::new(SqliteStore::open(cli.state_dir.join("leases.sqlite")).await?),
+    };
+    let config = Config::load(&ini, &Registry::new(store.clone()).any_driver())?;
+    for warning in config.warnings() {
+        eprintln!("manila-net: warning: {warning}");
+    }
+    let networks = ShareNetworks::new(store);
+
+    let (name, call) = match &cli.command {
+        Command::ShareNetwork(command) => return share_networks::run(command, &networks).await,
+        Command::Check => {
+            ask_all(config.backends(), &Call::Check).await?;
+            return Ok(Report::backends(config.backends()));
+        }
+        Command::List { backend: None } => return ask_all(config.backends(), &Call::List).await,
+        Command::List { backend: Some(name) } => (name, Call::List),
+        Command::Allocate { need, count } => {
+            let request = need.request(&config, &networks).await?;
+            (&need.holder.backend, Call::Allocate(request.count(*count)))
+        }
+        Command::Adopt { need, addresses } => {
+            (&need.holder.backend, Call::Adopt(need.request(&config, &networks).await?, addresses))
+        }
+        Command::Release(it) => (&it.backend, Call::Release(&it.server)),
+        Command::Forget(it) => (&it.backend, Call::Forget(&it.server)),
+    };
+    ask(config.backend(name)?, &call).await
+}
+
+impl Need {
+    async fn request(&self, config: &Config, networks: &ShareNetworks) -> Result<Request> {
+        let caller = self.project.as_ref().map(ProjectId::new);
+        let caller = caller.map_or(Caller::Admin, Caller::Project);
+        let choice = Choice::new()
+            .explicit(self.share_network.as_deref())
+            .configured(config.default_share_network());
+        let share_network = match self.label {
+            Label::User => networks.resolve(&caller, choice).await?,
+            _ => None,
+        };
+        Ok(Request::new(&self.holder.server).label(self.label).share_network(share_network))
+    }
+}
+
+async fn ask_all(backends: &[Backend], call: &Call<'_>) -> Result<Report> {
+    let mut reports = Vec::new();
+    for backend in backends {
+        reports.push(ask(backend, call).await?);
+    }
+    Ok(Report::list(reports))
+}
+
+async fn ask(backend: &Backend, call: &Call<'_>) -> Result<Report> {
+    let name = backend.name();
+    let report = match (backend.networking(), call) {
+        (Networking::Flat(helper), _) => call.on(name, &**helper).await,
+        (Networking::Managed(helper), _) => call.on(name, &**helper).await,
+        (Networking::Single, Call::Check | Call::List) => Ok(Report::list([])),
+        (Networking::Single, _) => bail!("backend {name} is single_svm: it has no share servers"),
+    };
+    report.with_context(|| format!("backend {name}"))
+}
+
+impl Call<'_> {
+    async fn on<M: ServerMode>(&self, backend: &str, helper: &dyn Helper<M>) -> Result<Report> {
+        let report = |allocation| Report::allocation(backend, &allocation);
+        Ok(match self {
+            Self::Check => helper.check().await.map(|()| Report::done())?,
+            Self::List => Report::list(helper.list().await?.into_iter().map(report)),
+            Self::Allocate(request) => report(helper.allocate(request).await?),
+            Self::Adopt(request, addresses) => report(helper.adopt(request, addresses).await?),
+            Self::Release(server) => helper.release(server).await.map(|()| Report::done())?,
+            Self::Forget(server) => helper.forget(server).await.map(|()| Report::done())?,
+        })
+    }
+}

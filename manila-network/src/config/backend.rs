@@ -1,0 +1,164 @@
+//! One backend's section: its driver, its mode, and the sections of its helpers.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use super::ini::{Entry, Error, Section};
+use super::registry::{Notes, PluginContext};
+use super::values::either;
+use super::{Registry, section_named};
+use crate::{Backend, ByLabel, Label, Leases, Mode, Networking};
+
+const MODE: &str = "mode";
+const HANDLES_SERVERS: &str = "driver_handles_share_servers";
+pub(super) const MODE_KEYS: [&str; 2] = [MODE, HANDLES_SERVERS];
+const DRIVER_KEYS: [&str; 2] = ["share_driver", "driver"];
+const GROUP_KEYS: [&str; 2] = ["network_config_group", "network_helper"];
+const ADMIN_GROUP: &str = "admin_network_config_group";
+const PLUGIN_KEYS: [&str; 2] = ["network_api_class", "plugin"];
+
+/// Manila's defaults.
+const DEFAULT_DRIVER: &str = "manila.share.drivers.generic.GenericShareDriver";
+const DEFAULT_PLUGIN: &str = "manila.network.neutron.neutron_network_plugin.NeutronNetworkPlugin";
+
+pub(super) struct Loader<'a> {
+    registry: &'a Registry,
+    notes: RefCell<Notes>,
+}
+
+impl<'a> Loader<'a> {
+    pub(super) fn new(registry: &'a Registry) -> Self {
+        Self { registry, notes: RefCell::default() }
+    }
+
+    pub(super) fn into_warnings(self) -> Vec<Error> {
+        self.notes.into_inner().warnings
+    }
+
+    pub(super) fn backend(&mut self, name: &str, section: Section<'_>) -> Result<Backend, Error> {
+        let entry = either(section, DRIVER_KEYS)?;
+        let driver = entry.map_or(Ok(DEFAULT_DRIVER.to_owned()), |it| it.line())?;
+        let driver_key = entry.map_or(DRIVER_KEYS[0], |it| it.key());
+        let supported = self.registry.modes_of(&driver).ok_or_else(|| {
+            section.error(driver_key, format!("there is no driver {driver:?} in this program"))
+        })?;
+
+        let stated = stated_mode(section)?;
+        let mode = stated.or_else(|| {
+            (!supported.contains(&Mode::FlatMultiSvm)).then_some(Mode::ManagedMultiSvm)
+        });
+        let unsupported = |mode: Mode| {
+            let key = MODE_KEYS.into_iter().find(|key| section.get(key).is_some());
+            let modes = supported.iter().map(|it| it.as_str()).collect::<Vec<_>>().join(", ");
+            let problem = format!("{driver} does not support {mode}, only: {modes}");
+            section.error(key.unwrap_or(driver_key), problem)
+        };
+        let networking = match mode {
+            Some(mode) if !supported.contains(&mode) => return Err(unsupported(mode)),
+            Some(Mode::SingleSvm) => self.single(section),
+            mode => self.multi(section, mode)?,
+        };
+        if !supported.contains(&networking.mode()) {
+            return Err(unsupported(networking.mode()));
+        }
+        Ok(Backend::new(name, driver, networking))
+    }
+
+    fn single(&self, section: Section<'_>) -> Networking {
+        let keys = GROUP_KEYS.into_iter().chain(PLUGIN_KEYS).chain([ADMIN_GROUP]);
+        for entry in keys.filter_map(|key| section.get(key)) {
+            self.notes.borrow_mut().warn(entry.error("has no effect without share servers"));
+        }
+        Networking::Single
+    }
+
+    fn multi(&self, backend: Section<'_>, mode: Option<Mode>) -> Result<Networking, Error> {
+        let named = |entry: Entry<'_>| section_named(backend.ini(), entry, &entry.line()?);
+        let user_group = either(backend, GROUP_KEYS)?.map_or(Ok(backend), named)?;
+        let admin_group = backend.get(ADMIN_GROUP).map(named).transpose()?;
+
+        let user = self.helper(backend, user_group, Label::User, mode)?;
+        let admin_mode = mode.or((user.mode() == Mode::ManagedMultiSvm).then(|| user.mode()));
+        let admin = admin_group.map(|it| self.helper(backend, it, Label::Admin, admin_mode));
+        Ok(match (user, admin.transpose()?) {
+            (Networking::Flat(user), None) => Networking::Flat(Arc::new(ByLabel::new(user, None))),
+            (Networking::Flat(user), Some(Networking::Flat(admin))) => {
+                Networking::Flat(Arc::new(ByLabel::new(user, Some(admin))))
+            }
+            (Networking::Managed(user), None) => {
+                Networking::Managed(Arc::new(ByLabel::new(user, None)))
+            }
+            (Networking::Managed(user), Some(Networking::Managed(admin))) => {
+                Networking::Managed(Arc::new(ByLabel::new(user, Some(admin))))
+            }
+            // Only the admin network has a segment, and the driver must be told of it.
+            _ => self.multi(backend, Some(Mode::ManagedMultiSvm))?,
+        })
+    }
+
+    fn helper(
+        &self,
+        backend: Section<'_>,
+        section: Section<'_>,
+        label: Label,
+        mode: Option<Mode>,
+    ) -> Result<Networking, Error> {
+        let (key, name) = self.plugin_name(backend, section)?;
+        let plugin = self.registry.plugins.get(&name).ok_or_else(|| {
+            let known = self.registry.plugins.keys().filter(|name| !name.contains('.'));
+            let known = known.map(String::as_str).collect::<Vec<_>>().join(", ");
+            section.error(key, format!("there is no plugin {name:?} in this program; try: {known}"))
+        })?;
+        // A section's name has no case, so a change of case must not lose the backend's leases.
+        let book = match label {
+            Label::User => backend.name().to_lowercase(),
+            Label::Admin => format!("{},admin", backend.name().to_lowercase()),
+        };
+        let leases = Leases::new(Arc::clone(&self.registry.store), &book)
+            .map_err(|fault| section.error(key, fault))?;
+        let built = plugin(&PluginContext { section, mode, label, leases, notes: &self.notes })?;
+        if built.mode() == Mode::SingleSvm || mode.is_some_and(|mode| mode != built.mode()) {
+            let (built, backend) = (built.mode(), backend.name());
+            let needed = mode.map_or("share servers", Mode::as_str);
+            let problem =
+                format!("as configured, it serves {built}, but [{backend}] needs {needed}");
+            return Err(section.error(key, problem));
+        }
+        Ok(built)
+    }
+
+    fn plugin_name<'s>(
+        &self,
+        backend: Section<'_>,
+        section: Section<'s>,
+    ) -> Result<(&'s str, String), Error> {
+        if let Some(entry) = either(section, PLUGIN_KEYS)? {
+            return Ok((entry.key(), entry.line()?));
+        }
+        if backend.get(HANDLES_SERVERS).is_none() {
+            let problem = format!("[{}] needs a plugin here, or a network_helper", backend.name());
+            return Err(section.error(PLUGIN_KEYS[1], problem));
+        }
+        if let Some(entry) = section.ini().defaults().get(PLUGIN_KEYS[0]) {
+            let problem = format!("is not inherited by [{}], which uses Neutron", section.name());
+            self.notes.borrow_mut().warn(entry.error(problem));
+        }
+        Ok((PLUGIN_KEYS[0], DEFAULT_PLUGIN.to_owned()))
+    }
+}
+
+/// `None` means share servers, in the mode that the plugin's options call for.
+fn stated_mode(section: Section<'_>) -> Result<Option<Mode>, Error> {
+    let mode = section.get(MODE).map(|it| it.parse::<Mode>()).transpose()?;
+    let names_helper = GROUP_KEYS.iter().chain(&PLUGIN_KEYS).any(|key| section.get(key).is_some());
+    match (mode, section.get(HANDLES_SERVERS).map(|it| it.boolean()).transpose()?) {
+        (Some(mode), Some(servers)) if servers == (mode == Mode::SingleSvm) => {
+            Err(section.error(HANDLES_SERVERS, format!("contradicts mode = {mode}")))
+        }
+        (None, Some(false)) => Ok(Some(Mode::SingleSvm)),
+        (None, None) if !names_helper => {
+            Err(section.error(MODE, format!("this or {HANDLES_SERVERS} is required")))
+        }
+        (mode, _) => Ok(mode),
+    }
+}

@@ -1,0 +1,203 @@
+//! The options of the flat and standalone plugins.
+
+use std::sync::Arc;
+
+use super::ini::{Entry, Error, Section};
+use super::registry::{PluginContext, Sharing};
+use super::values;
+use crate::subnet::check_network;
+use crate::{
+    AddressPool, FlatHelper, IpNet, Label, Mode, Networking, Segment, SegmentPool, Segmentation,
+    StandaloneHelper, Subnet,
+};
+
+const STANDALONE: &str = "standalone_network_plugin_";
+
+const EITHER_FORM: [&str; 4] = ["network_type", "physical_network", "mtu", "ip_version"];
+const ONE_SUBNET: [&str; 4] = ["gateway", "mask", "allowed_ip_ranges", "segmentation_id"];
+const POOLS: [&str; 3] = ["subnet_pool", "subnet_mask", "segmentation_id_range"];
+const FLAT: [&str; 6] = ["plugin", "network", "netmask", "gateway", "ip_range", "segmentation_id"];
+
+/// A section, seen through the prefix of one plugin's keys.
+#[derive(Clone, Copy)]
+struct Options<'a> {
+    context: &'a PluginContext<'a>,
+    section: Section<'a>,
+    prefix: &'static str,
+}
+
+pub(super) fn flat(context: &PluginContext<'_>) -> Result<Networking, Error> {
+    let section = context.section();
+    let options = Options { context, section, prefix: "" };
+    if let Some(entry) = section.entries().find(|it| it.key().starts_with(STANDALONE)) {
+        return Err(entry.error("belongs to the standalone plugin, but the plugin here is flat"));
+    }
+    // In a section that is the helper's alone, any other key is a slip, such as `vlan`.
+    if !["driver", "share_driver", "mode"].iter().any(|key| section.get(key).is_some()) {
+        let known = |key: &str| {
+            FLAT.contains(&key) || EITHER_FORM.contains(&key) || key.starts_with("network_")
+        };
+        for entry in section.entries().filter(|it| !known(it.key())) {
+            context.warn(entry.error("is not an option of the flat plugin"));
+        }
+    }
+
+    let network = options.require("network")?;
+    let cidr = if network.line()?.contains('/') {
+        let cidr = values::cidr(network)?;
+        if let Some(netmask) = options.get("netmask")
+            && values::masked(cidr.addr(), netmask)? != cidr
+        {
+            return Err(netmask.error(format!("contradicts network = {cidr}")));
+        }
+        cidr
+    } else {
+        values::masked(values::address(network)?, options.require("netmask")?)?
+    };
+    let subnet = options.subnet(check_network(cidr).map_err(|fault| network.error(fault))?)?;
+    let ranges = options.require("ip_range")?;
+    let pool = AddressPool::new(subnet, values::ranges(ranges)?).map_err(|it| ranges.error(it))?;
+    // An operator's own network may well be untagged beside managed tenant networks.
+    options.one_subnet(pool, context.label() == Label::Admin)
+}
+
+pub(super) fn standalone(context: &PluginContext<'_>) -> Result<Networking, Error> {
+    let section = context.section();
+    let options = Options { context, section, prefix: STANDALONE };
+    let pooled = options.get("subnet_pool");
+    for entry in section.entries() {
+        let problem = match entry.key().strip_prefix(STANDALONE) {
+            Some(key) if ONE_SUBNET.contains(&key) && pooled.is_some() => {
+                format!("cannot be combined with {STANDALONE}subnet_pool")
+            }
+            Some(key) if POOLS.contains(&key) && pooled.is_none() => {
+                format!("needs {STANDALONE}subnet_pool")
+            }
+            Some(key) if ![&EITHER_FORM[..], &ONE_SUBNET, &POOLS].concat().contains(&key) => {
+                "is not an option of the standalone plugin".to_owned()
+            }
+            None if ["segmentation_id", "network_type"].contains(&entry.key()) => {
+                format!("the standalone plugin calls this {STANDALONE}{}", entry.key())
+            }
+            _ => continue,
+        };
+        return Err(entry.error(problem));
+    }
+    if let Some(block) = pooled {
+        return options.pools(block);
+    }
+
+    let (gateway, mask) = (options.require("gateway")?, options.require("mask")?);
+    let subnet = options.subnet(values::masked(values::address(gateway)?, mask)?.trunc())?;
+    let allowed = options.get("allowed_ip_ranges");
+    let ranges = allowed.map_or(Ok(vec![subnet.cidr().into()]), values::ranges)?;
+    let pool = AddressPool::new(subnet, ranges).map_err(|it| allowed.unwrap_or(mask).error(it))?;
+    options.one_subnet(pool, true)
+}
+
+impl<'a> Options<'a> {
+    fn key(self, key: &str) -> String {
+        format!("{}{key}", self.prefix)
+    }
+
+    fn get(self, key: &str) -> Option<Entry<'a>> {
+        self.section.get(&self.key(key))
+    }
+
+    fn require(self, key: &str) -> Result<Entry<'a>, Error> {
+        self.section.require(&self.key(key))
+    }
+
+    fn error(self, key: &str, problem: impl std::fmt::Display) -> Error {
+        self.section.error(&self.key(key), problem)
+    }
+
+    fn mtu(self) -> Result<u32, Error> {
+        self.get("mtu").map_or(Ok(Subnet::DEFAULT_MTU), |it| it.integer(68..=65535))
+    }
+
+    fn physical_network(self) -> Result<Option<String>, Error> {
+        self.get("physical_network").map(|it| it.line()).transpose()
+    }
+
+    fn check_ip_version(self, cidr: IpNet) -> Result<(), Error> {
+        if let Some(entry) = self.get("ip_version")
+            && entry.integer(4..=6)? != crate::subnet::ip_version(cidr)
+        {
+            return Err(entry.error(format!("is not the version of {cidr}")));
+        }
+        values::check_ip_version(self.section, cidr)
+    }
+
+    fn subnet(self, cidr: IpNet) -> Result<Subnet, Error> {
+        self.check_ip_version(cidr)?;
+        let gateway = self.require("gateway")?;
+        let subnet = Subnet::new(cidr, Some(values::address(gateway)?));
+        let subnet = subnet.map_err(|fault| gateway.error(fault))?;
+        subnet.with_mtu(self.mtu()?).map_err(|fault| self.error("mtu", fault))
+    }
+
+    fn segment(self) -> Result<Segment, Error> {
+        let id = self.get("segmentation_id").map(|it| it.integer(0..=u32::MAX)).transpose()?;
+        let segmentation = match self.get("network_type") {
+            Some(entry) => entry.parse()?,
+            None if id.is_none_or(|id| id == 0) => Segmentation::Flat,
+            None => {
+                let problem = format!("needs {} to say of what kind", self.key("network_type"));
+                return Err(self.error("segmentation_id", problem));
+            }
+        };
+        Segment::new(segmentation, id, self.physical_network()?.as_deref())
+            .map_err(|fault| self.error(self.segment_key(), fault))
+    }
+
+    /// The option that most plainly asks for a segment.
+    fn segment_key(self) -> &'static str {
+        let keys = ["segmentation_id", "physical_network"];
+        keys.into_iter().find(|key| self.get(key).is_some()).unwrap_or("network_type")
+    }
+
+    fn refuse_flat_mode(self, key: &str) -> Result<(), Error> {
+        if self.context.mode() == Some(Mode::FlatMultiSvm) {
+            let problem =
+                "a flat_multi_svm driver cannot be given a segment; use managed_multi_svm";
+            return Err(self.error(key, problem));
+        }
+        Ok(())
+    }
+
+    fn one_subnet(self, pool: AddressPool, untagged_is_managed: bool) -> Result<Networking, Error> {
+        let helper = FlatHelper::new(self.context.leases(), pool);
+        let segment = self.segment()?;
+        let wants_managed = self.context.mode() == Some(Mode::ManagedMultiSvm)
+            && (untagged_is_managed || self.get("network_type").is_some());
+        if segment == Segment::untagged() && !wants_managed {
+            return Ok(Networking::Flat(Arc::new(helper)));
+        }
+        self.refuse_flat_mode(self.segment_key())?;
+        if let Some(id) = segment.id() {
+            let one = SegmentPool::new(segment.segmentation(), id..=id, segment.physical_network());
+            let one = one.map_err(|fault| self.error("segmentation_id", fault))?;
+            self.context.claim(&self.key("segmentation_id"), one, Sharing::Fixed)?;
+        }
+        Ok(Networking::Managed(Arc::new(helper.on_segment(segment))))
+    }
+
+    fn pools(self, block: Entry<'_>) -> Result<Networking, Error> {
+        self.refuse_flat_mode("subnet_pool")?;
+        if self.context.label() == Label::Admin {
+            return Err(block.error("an admin network is one subnet, not one per share network"));
+        }
+        let subnets = values::subnet_pool(block, self.get("subnet_mask"))?;
+        self.check_ip_version(subnets.block)?;
+        let segmentation = self.require("network_type")?.parse()?;
+        let ids = self.require("segmentation_id_range")?;
+        let segments =
+            SegmentPool::new(segmentation, values::ids(ids)?, self.physical_network()?.as_deref());
+        let segments = segments.map_err(|fault| ids.error(fault))?;
+        self.context.claim(ids.key(), segments.clone(), Sharing::Pooled)?;
+        let helper = StandaloneHelper::new(self.context.leases(), subnets, segments);
+        let helper = helper.with_mtu(self.mtu()?).map_err(|fault| self.error("mtu", fault))?;
+        Ok(Networking::Managed(Arc::new(helper)))
+    }
+}

@@ -1,0 +1,157 @@
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use super::builtin;
+use super::ini::{Error, Section};
+use crate::store::Store;
+use crate::{Label, Leases, Mode, Networking, SegmentPool};
+
+type Plugin = Arc<dyn Fn(&PluginContext<'_>) -> Result<Networking, Error> + Send + Sync>;
+
+/// The storage drivers and helper plugins that a configuration may name.
+#[derive(Clone)]
+pub struct Registry {
+    pub(super) store: Arc<dyn Store>,
+    pub(super) plugins: BTreeMap<String, Plugin>,
+    drivers: BTreeMap<String, Vec<Mode>>,
+    any_driver: bool,
+}
+
+impl Registry {
+    /// This crate's plugins, keeping their leases in `store`, and no drivers.
+    pub fn new(store: Arc<dyn Store>) -> Self {
+        Self { store, plugins: BTreeMap::new(), drivers: BTreeMap::new(), any_driver: false }
+            .plugin(&["flat", "manila.network.simple.FlatNetworkHelper"], builtin::flat)
+            .plugin(
+                &["standalone", "manila.network.standalone_network_plugin.StandaloneNetworkPlugin"],
+                builtin::standalone,
+            )
+    }
+
+    /// Declares the modes that the driver called `name` supports.
+    #[must_use]
+    pub fn driver(mut self, name: &str, modes: &[Mode]) -> Self {
+        self.drivers.insert(name.to_owned(), modes.to_vec());
+        self
+    }
+
+    /// Takes a driver that was not declared to support every mode, where it would be an error.
+    #[must_use]
+    pub fn any_driver(self) -> Self {
+        Self { any_driver: true, ..self }
+    }
+
+    /// Adds a plugin under each of `names`, or replaces one.
+    ///
+    /// `build` reads its options and makes a helper, without any request. It is called once or
+    /// twice for each backend that uses it. A helper in a mode that the backend cannot use is
+    /// reported for it.
+    #[must_use]
+    pub fn plugin(
+        mut self,
+        names: &[&str],
+        build: impl Fn(&PluginContext<'_>) -> Result<Networking, Error> + Send + Sync + 'static,
+    ) -> Self {
+        let build: Plugin = Arc::new(build);
+        self.plugins.extend(names.iter().map(|&name| (name.to_owned(), Arc::clone(&build))));
+        self
+    }
+
+    pub(super) fn modes_of(&self, driver: &str) -> Option<&[Mode]> {
+        self.drivers.get(driver).map(Vec::as_slice).or(self.any_driver.then_some(&Mode::ALL))
+    }
+}
+
+impl fmt::Debug for Registry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Registry")
+            .field("plugins", &self.plugins.keys())
+            .field("drivers", &self.drivers)
+            .finish_non_exhaustive()
+    }
+}
+
+/// What a plugin builds its helper from.
+#[derive(Debug)]
+pub struct PluginContext<'a> {
+    pub(super) section: Section<'a>,
+    pub(super) mode: Option<Mode>,
+    pub(super) label: Label,
+    pub(super) leases: Leases,
+    pub(super) notes: &'a RefCell<Notes>,
+}
+
+/// What the plugins of one configuration have said so far.
+#[derive(Debug, Default)]
+pub(super) struct Notes {
+    pub(super) warnings: Vec<Error>,
+    segments: Vec<(SegmentPool, Sharing, String)>,
+}
+
+/// Whether tenants share a segment, or each have one of a pool.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Sharing {
+    Fixed,
+    Pooled,
+}
+
+impl<'a> PluginContext<'a> {
+    /// The section that holds the plugin's options.
+    pub fn section(&self) -> Section<'a> {
+        self.section
+    }
+
+    /// The mode that the backend needs, or `None` if the plugin's options are to decide.
+    pub fn mode(&self) -> Option<Mode> {
+        self.mode
+    }
+
+    /// The label of the requests that the helper will get.
+    pub fn label(&self) -> Label {
+        self.label
+    }
+
+    /// Records for this backend and label alone.
+    pub fn leases(&self) -> Leases {
+        self.leases.clone()
+    }
+
+    /// Reports an option that has no effect.
+    pub fn warn(&self, warning: Error) {
+        self.notes.borrow_mut().warn(warning);
+    }
+
+    /// Refuses a fixed segment that a pool elsewhere could give to a tenant, and the reverse.
+    pub(super) fn claim(
+        &self,
+        key: &str,
+        ours: SegmentPool,
+        sharing: Sharing,
+    ) -> Result<(), Error> {
+        let segments = &mut self.notes.borrow_mut().segments;
+        let clash = segments.iter().find(|(theirs, their_sharing, _)| {
+            let wires = ours.physical_network.as_ref().zip(theirs.physical_network.as_ref());
+            *their_sharing != sharing
+                && theirs.segmentation == ours.segmentation
+                && wires.is_none_or(|(ours, theirs)| ours == theirs)
+                && theirs.ids.start() <= ours.ids.end()
+                && ours.ids.start() <= theirs.ids.end()
+        });
+        if let Some((_, _, other)) = clash {
+            let problem = format!("a fixed segment cannot be in a pool; compare [{other}]");
+            return Err(self.section.error(key, problem));
+        }
+        segments.push((ours, sharing, self.section.name().to_owned()));
+        Ok(())
+    }
+}
+
+impl Notes {
+    pub(super) fn warn(&mut self, warning: Error) {
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+}

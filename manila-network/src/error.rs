@@ -1,0 +1,72 @@
+use std::fmt;
+
+/// The result of a call into this crate.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed. The message says what was being done; the cause is in `source()`.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+    source: Option<Box<dyn std::error::Error + Send + Sync>>,
+}
+
+/// What a caller can do about an [`Error`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The request or a value makes no sense, and never will.
+    Invalid,
+    /// Something that was named does not exist, or is hidden from the caller.
+    NotFound,
+    /// The caller, or the helper's own credentials, may not do this.
+    Forbidden,
+    /// The request contradicts what is already held.
+    Conflict,
+    /// Too few addresses, subnets or segment ids are free. Nothing was changed.
+    Exhausted,
+    /// A project's quota is used up. Nothing was changed.
+    OverQuota,
+    /// The store failed. The call can be repeated.
+    Store,
+    /// The network service failed. The call can be repeated.
+    Service,
+}
+
+impl Error {
+    /// An error of `kind`, for helpers and stores written outside this crate.
+    pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+        Self { kind, message: message.to_string(), source: None }
+    }
+
+    /// Records the cause.
+    #[must_use]
+    pub fn because(self, cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self { source: Some(cause.into()), ..self }
+    }
+
+    /// The kind of failure.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub(crate) fn invalid(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Invalid, message)
+    }
+}
+
+/// Names go into the store's keys and Neutron's fields, which are both of limited length.
+pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
+    const MAX_BYTES: usize = 128;
+    if (1..=MAX_BYTES).contains(&name.len())
+        && name.trim() == name
+        && !name.contains(char::is_control)
+    {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "the name of {what} takes 1 to {MAX_BYTES} bytes, with no control character and no \
+         space at either end"
+    )))
+}

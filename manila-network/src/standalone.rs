@@ -1,0 +1,85 @@
+use std::net::IpAddr;
+
+use async_trait::async_trait;
+
+use crate::leases::{Grant, Lease, Pools};
+use crate::subnet::check_mtu;
+use crate::{
+    AddressPool, Allocation, Error, ErrorKind, Helper, Leases, Managed, Request, Result,
+    SegmentPool, Subnet, SubnetPool,
+};
+
+/// Gives each share network a subnet and a segment of its own, with no other service.
+///
+/// Both are taken with the share network's first server and given back after its last. The
+/// helper **makes no routes**, and its allocations say [`Reach::Unrouted`](crate::Reach): the
+/// operator connects each segment and provides its gateway.
+#[derive(Debug, Clone)]
+pub struct StandaloneHelper {
+    leases: Leases,
+    pools: Pools,
+}
+
+impl StandaloneHelper {
+    /// A helper whose subnets have an MTU of 1500.
+    pub fn new(leases: Leases, subnets: SubnetPool, segments: SegmentPool) -> Self {
+        Self { leases, pools: Pools { subnets, segments, mtu: Subnet::DEFAULT_MTU } }
+    }
+
+    /// Sets the MTU of the subnets that are taken from now on.
+    pub fn with_mtu(mut self, mtu: u32) -> Result<Self> {
+        self.pools.mtu = check_mtu(self.pools.subnets.block, mtu)?;
+        Ok(self)
+    }
+}
+
+#[async_trait]
+impl Helper<Managed> for StandaloneHelper {
+    async fn allocate(&self, request: &Request) -> Result<Allocation<Managed>> {
+        let tenant = request.required_share_network()?.id.clone();
+        let pools = self.pools.clone();
+        self.leases
+            .hold(request, move |tx, book, request, held| {
+                if let Some(held) = held {
+                    if held.grant.as_ref().is_none_or(|it| it.share_network != tenant) {
+                        return Err(request.conflict("is for another share network"));
+                    }
+                    return held.if_count_is(request);
+                }
+                let grant = match pools.granted(tx, &tenant)? {
+                    Some(grant) => grant,
+                    None => pools.grant(tx, &tenant)?,
+                };
+                let pool = AddressPool::new(grant.subnet, [grant.subnet.cidr().into()])?;
+                book.lease_on(request, grant).take_lowest(tx, &pool, request.count)
+            })
+            .await
+    }
+
+    async fn release(&self, server: &str) -> Result<()> {
+        self.leases.release(server).await
+    }
+
+    async fn list(&self) -> Result<Vec<Allocation<Managed>>> {
+        self.leases.list().await
+    }
+
+    /// The share network must have its subnet already: an address does not tell its segment.
+    async fn adopt(&self, request: &Request, addresses: &[IpAddr]) -> Result<Allocation<Managed>> {
+        let tenant = request.required_share_network()?.id.clone();
+        let (pools, addresses) = (self.pools.clone(), addresses.to_vec());
+        self.leases
+            .hold(&request.clone().count(addresses.len()), move |tx, book, request, held| {
+                let grant: Grant = pools.granted(tx, &tenant)?.ok_or_else(|| {
+                    let message = format!("share network {tenant} has no subnet to adopt from");
+                    Error::new(ErrorKind::NotFound, message)
+                })?;
+                Lease { addresses, ..book.lease_on(request, grant) }.take_own(tx, request, held)
+            })
+            .await
+    }
+
+    async fn forget(&self, server: &str) -> Result<()> {
+        self.leases.release(server).await
+    }
+}

@@ -1,0 +1,10 @@
+//! The crate as an application uses it, with nothing but files and mocks.
+#![cfg(test)]
+
+#[path = "../common/mod.rs"]
+mod common;
+mod config;
+mod leases;
+mod nova_on_wiremock;
+mod share_networks;
+mod sqlite;

@@ -1,0 +1,7 @@
+//! The crate against the lab's real services.
+#![cfg(test)]
+
+#[allow(dead_code, reason = "each test program uses a part")]
+#[path = "../common/mod.rs"]
+mod common;
+mod mariadb;
