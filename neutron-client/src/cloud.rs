@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 use url::Url;
 
+use crate::api::Turns;
 use crate::auth::{Login, Session, Token};
 use crate::transport::{Deadline, Http};
 use crate::{
@@ -30,6 +31,7 @@ pub(crate) struct Shared {
     pub(crate) retry: RetryPolicy,
     pub(crate) call_timeout: Duration,
     pub(crate) in_flight: Semaphore,
+    pub(crate) turns: Turns,
     pub(crate) page_size: usize,
     pub(crate) bulk_size: usize,
     pub(crate) unused_keys: Vec<String>,

@@ -23,7 +23,7 @@ pub enum ErrorKind {
     Unreachable,
     /// The TLS handshake failed, as it does for a certificate that is not trusted.
     Tls,
-    /// The connection broke before the reply was complete.
+    /// The connection broke before the reply was complete, or a listing lost its place.
     Interrupted,
     /// A request, a call or a wait ran out of time.
     Timeout,

@@ -210,7 +210,9 @@ impl Pager {
             }
             match request.send().await {
                 Err(error) if self.marker.is_some() && marker_is_gone(&error) => {
-                    self.marker = Some(self.spare_markers.pop_front().ok_or(error)?);
+                    // A caller must not take this 404 to mean that there is nothing to list.
+                    let lost = || error.with_kind(ErrorKind::Interrupted);
+                    self.marker = Some(self.spare_markers.pop_front().ok_or_else(lost)?);
                 }
                 other => return other.map(Some),
             }

@@ -46,6 +46,7 @@ mod list;
 mod query;
 mod resource;
 mod tags;
+mod turns;
 mod update;
 mod wait;
 
@@ -60,6 +61,7 @@ pub use resource::{
     BulkCreatable, Creatable, Deletable, Gettable, Kind, Listable, Resource, Revisioned, Taggable,
     Updatable,
 };
+pub(crate) use turns::Turns;
 pub use wait::Wait;
 
 use crate::{Method, Request, Result, Service};

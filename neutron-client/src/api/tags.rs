@@ -66,10 +66,11 @@ impl Collection {
     }
 
     async fn remove_tag(&self, id: &str, tag: &str) -> Result<()> {
-        // In a path, Neutron takes a slash for a separator and ".json" for a format.
+        // In a path, Neutron takes a slash for a separator and ".json" for a format, and finds no
+        // tag that is not ASCII.
         let mangled = matches!(tag, "" | "." | "..")
             || tag.ends_with(".json")
-            || tag.contains(|it: char| it == '/' || it.is_control());
+            || tag.contains(|it: char| it == '/' || !(' '..='~').contains(&it));
         if mangled {
             return self.rewrite_tags(id, &|held| _ = held.remove(tag)).await;
         }
@@ -77,6 +78,7 @@ impl Collection {
     }
 
     async fn rewrite_tags(&self, id: &str, change: &(dyn Fn(&mut Tags) + Sync)) -> Result<()> {
+        let _turn = self.service.turn_at(id).await?;
         let mut round = 0;
         let mut refused = None;
         loop {

@@ -1,4 +1,8 @@
 //! Updates, and writes that notice other writers.
+//!
+//! Neutron checks `If-Match` once per request. When its own compare-and-swap then fails, it repeats
+//! the transaction without the condition, so writes that overlap all succeed. Conditional writes
+//! therefore take turns here, which closes that gap for everyone who shares a `Cloud`.
 
 use super::{Api, Deletable, Gettable, Revisioned, Updatable, found};
 use crate::{Error, ErrorKind, Method, Request, Result, Service};
@@ -17,8 +21,14 @@ impl<K: Updatable> Api<K> {
 impl<K: Updatable + Revisioned> Api<K> {
     /// Updates the resource only if it is still at `revision`. Otherwise the error
     /// [is stale](Error::is_stale).
+    ///
+    /// **This is no lock between processes.** Neutron refuses a write that arrives after another
+    /// has finished, but accepts both of two that overlap, and the later one wins. Conditional
+    /// writes through one [`Cloud`](crate::Cloud) take turns, and so never overlap.
     pub async fn update_if(&self, id: K::Id, revision: u64, change: &K::Update) -> Result<K> {
-        self.put_if(&id, revision, change).await
+        let api = self.on(self.service().start_call());
+        let _turn = api.service().turn_at(id.as_ref()).await?;
+        api.put_if(&id, revision, change).await
     }
 
     async fn put_if(&self, id: &K::Id, revision: u64, change: &K::Update) -> Result<K> {
@@ -31,12 +41,16 @@ impl<K: Updatable + Revisioned> Api<K> {
 impl<K: Gettable + Updatable + Revisioned> Api<K> {
     /// Reads the resource, asks `change` what to update, and writes that unless someone else wrote
     /// first, in which case it starts again. An empty update writes nothing.
+    ///
+    /// No change made through this [`Cloud`](crate::Cloud)'s `modify` is lost. For other processes
+    /// see [`update_if`](Self::update_if).
     pub async fn modify(
         &self,
         id: K::Id,
         mut change: impl FnMut(&K) -> K::Update + Send,
     ) -> Result<K> {
         let api = self.on(self.service().until(self.service().deadline()));
+        let _turn = api.service().turn_at(id.as_ref()).await?;
         let mut round = 0;
         loop {
             // A list that was set aside as unreadable would look empty, and be written back so.
@@ -64,7 +78,9 @@ impl<K: Deletable + Revisioned> Api<K> {
     /// Deletes the resource only if it is still at `revision`. Otherwise the error
     /// [is stale](Error::is_stale). It is a success if there is none.
     pub async fn delete_if(&self, id: K::Id, revision: u64) -> Result<()> {
-        let request = self.request(Method::Delete, "deleting", Some(&id));
+        let api = self.on(self.service().start_call());
+        let _turn = api.service().turn_at(id.as_ref()).await?;
+        let request = api.request(Method::Delete, "deleting", Some(&id));
         found(if_match(request, revision).send().await).map(drop)
     }
 }

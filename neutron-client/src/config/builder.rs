@@ -9,6 +9,7 @@ use tokio::sync::Semaphore;
 use super::settings::{Origin, Settings};
 use super::sources::{self, Environment};
 use super::{Interface, keys, off_thread};
+use crate::api::Turns;
 use crate::auth::{Auth, Session};
 use crate::cloud::Shared;
 use crate::transport::{Http, HttpSettings, parse_url, versioned};
@@ -290,6 +291,7 @@ impl CloudBuilder {
             overrides,
             retry: self.retry,
             in_flight: Semaphore::new(self.max_in_flight.min(Semaphore::MAX_PERMITS)),
+            turns: Turns::default(),
             page_size: self.page_size,
             bulk_size: self.bulk_size,
             unused_keys: self.unused_keys,

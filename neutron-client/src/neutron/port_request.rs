@@ -111,7 +111,8 @@ setters!(PortCreate, PortUpdate {
     mac_address(MacAddr);
     /// What uses it.
     device_id(text);
-    /// The kind of thing that uses it.
+    /// The kind of thing that uses it. A member can set one that begins with `compute:`,
+    /// `baremetal:` or `manila:`, but by default cannot delete such a port.
     device_owner(text);
     /// All its security groups.
     security_groups([SecurityGroupId]);

@@ -114,6 +114,10 @@ fn read(path: &Path, what: &str) -> Result<Vec<u8>> {
 
 impl Proxies {
     fn apply(&self, mut builder: ClientBuilder) -> Result<ClientBuilder> {
+        // reqwest takes `*` to mean every name, and no address.
+        if self.except.split(',').any(|host| host.trim() == "*") {
+            return Ok(builder);
+        }
         let http = self.http.as_ref().map(|url| Proxy::http(url.expose_secret()));
         let https = self.https.as_ref().map(|url| Proxy::https(url.expose_secret()));
         for proxy in http.into_iter().chain(https) {

@@ -27,7 +27,7 @@ async fn a_member_sets_leaves_and_clears_a_ports_fields() {
         let create = PortCreate::new(subnet.network_id)
             .name("web")
             .description("mine")
-            .device_owner("compute:test")
+            .device_owner("client:test")
             .device_id(unique("device"))
             .mac_address("fa:16:3e:71:00:01".parse().unwrap())
             .fixed_ip((subnet.id, ip("10.71.0.9")))
@@ -208,7 +208,12 @@ async fn concurrent_writers_lose_no_change() {
         now.dns_nameservers.sort();
         assert_eq!(now.dns_nameservers, servers);
 
-        let (old, current) = (subnet.revision_number.unwrap(), now.revision_number.unwrap());
+        let old = now.revision_number.unwrap();
+        let claims = ["a", "b", "c"].map(|name| SubnetUpdate::new().name(name));
+        let claims = join_all(claims.iter().map(|it| subnets.update_if(subnet.id, old, it))).await;
+        assert_eq!(claims.iter().flatten().count(), 1, "{claims:?}");
+
+        let current = subnets.get(subnet.id).await.unwrap().revision_number.unwrap();
         assert!(
             subnets
                 .update_if(subnet.id, old, &SubnetUpdate::new().name("late"))
