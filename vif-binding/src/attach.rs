@@ -18,7 +18,10 @@ impl Plugged {
     /// a step fails, it goes back to the host.
     pub async fn attach(&self, netns: &Netns, config: &InterfaceConfig) -> Result<Interface> {
         let (plugged, netns, config) = (self.clone(), netns.clone(), config.clone());
-        turn::take(self.port(), move || attach(&plugged, &netns, &config)).await
+        turn::take(self.port(), move || {
+            device::outwait(ErrorKind::AddrInUse, || attach(&plugged, &netns, &config))
+        })
+        .await
     }
 
     /// Fails with [`Error::Mismatch`] unless the link is in `netns`, up, and has the name, MTU,
@@ -61,12 +64,14 @@ fn attach(plugged: &Plugged, netns: &Netns, config: &InterfaceConfig) -> Result<
         |link: &Link| device::marked_port(link).is_none() && link.mac == Some(vif.mac);
     let on_host = host.link(name_on_host.as_str())?;
     let on_host = on_host.filter(|link| device::is_ours(link, port) || is_unmarked(link));
-    let wanted = Change::new().name(&config.name).mtu(mtu).up(true);
+    let wanted = Change::new().mtu(mtu).up(true);
 
     let Some(link) = on_host else {
-        let link = find(plugged, &mut inside)?.ok_or(Error::NotOnHost(port))?;
+        let link = device::search(&mut inside, port)?.ok_or(Error::NotOnHost(port))?;
         if present.is_none() {
+            // Before 6.2 the kernel refuses a name, even the same one, for a link that is up.
             inside.change(&link, Change::new().up(false))?;
+            inside.change(&link, Change::new().name(&config.name))?;
         }
         inside.change(&link, wanted)?;
         return configure(plugged, &mut host, &mut inside, netns, config, &routes);
@@ -77,7 +82,7 @@ fn attach(plugged: &Plugged, netns: &Netns, config: &InterfaceConfig) -> Result<
         host.change(&link, Change::new().alias(device::mark(port)))?;
     }
     let attached = host
-        .change(&link, wanted.netns(netns))
+        .change(&link, wanted.netns(netns).name(&config.name))
         .and_then(|()| configure(plugged, &mut host, &mut inside, netns, config, &routes));
     if attached.is_err()
         && let Err(error) = bring_back(plugged, &mut inside, &host_netns)
@@ -190,13 +195,9 @@ fn describe(plugged: &Plugged, link: &Link) -> Result<Interface> {
     Interface::of(link).ok_or_else(|| plugged.vif().invalid("its link is not an Ethernet link"))
 }
 
-fn find(plugged: &Plugged, inside: &mut Netlink) -> Result<Option<Link>> {
-    Ok(inside.links()?.into_iter().find(|link| device::is_ours(link, plugged.port())))
-}
-
 /// Leaving a namespace takes a link down and drops its addresses, routes and queues.
 fn bring_back(plugged: &Plugged, inside: &mut Netlink, host: &Netns) -> Result<()> {
-    let (Some(name), Some(link)) = (plugged.link(), find(plugged, inside)?) else {
+    let (Some(name), Some(link)) = (plugged.link(), device::search(inside, plugged.port())?) else {
         return Ok(());
     };
     let mut change = Change::new().netns(host).name(name);

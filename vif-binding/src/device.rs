@@ -5,15 +5,18 @@
 //! renames and namespaces. The kernel ignores an alias in a create request, so until it is set
 //! the link is known by its group number, which does arrive with the link.
 
-use std::{fs, io};
+use std::time::{Duration, Instant};
+use std::{fs, io, thread};
 
 use neutron_types::{MacAddr, PortId};
 
 use crate::error::{Doing, Error, Result};
 use crate::netlink::{Change, Link, Netlink};
-use crate::{LinkName, Plugged};
+use crate::{LinkName, Plugged, fault};
 
 const MARK: &str = "vif-binding:1:";
+/// How long the kernel may take to clear out a namespace that nobody holds any more.
+const TEARDOWN: Duration = Duration::from_secs(10);
 
 /// The alias of every link of `port`. A binder may add a space and words of its own.
 pub(crate) fn mark(port: PortId) -> String {
@@ -34,6 +37,11 @@ pub(crate) fn new_link(port: PortId, name: &LinkName, mtu: u32) -> Change {
 pub(crate) fn marked_port(link: &Link) -> Option<PortId> {
     let id = link.alias.strip_prefix(MARK)?.split(' ').next()?;
     serde_json::from_value(id.into()).ok()
+}
+
+/// The words that a binder added to the mark.
+pub(crate) fn remark(link: &Link) -> Option<&str> {
+    Some(link.alias.strip_prefix(MARK)?.split_once(' ')?.1)
 }
 
 pub(crate) fn is_ours(link: &Link, port: PortId) -> bool {
@@ -60,6 +68,25 @@ pub(crate) fn foreign(name: &LinkName, port: PortId) -> Error {
 /// Deletes the link of that name, if it is `port`'s.
 pub(crate) fn remove(host: &mut Netlink, name: &LinkName, port: PortId) -> Result<()> {
     find(host, name, port)?.map_or(Ok(()), |link| host.delete(&link))
+}
+
+/// The link of `port` in the namespace of `netlink`, under any name.
+pub(crate) fn search(netlink: &mut Netlink, port: PortId) -> Result<Option<Link>> {
+    Ok(netlink.links()?.into_iter().find(|link| is_ours(link, port)))
+}
+
+/// Repeats `attempt` while it fails with `held`. A dead container's link keeps its VLAN id and its
+/// addresses for a moment after the last way of seeing it has gone.
+pub(crate) fn outwait<T>(held: io::ErrorKind, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    let deadline = Instant::now() + TEARDOWN;
+    loop {
+        match attempt() {
+            Err(error) if error.io_kind() == Some(held) && Instant::now() < deadline => {
+                thread::sleep(Duration::from_millis(50));
+            }
+            outcome => return outcome,
+        }
+    }
 }
 
 /// Adds the mark to `change`, unless `link` has it.
@@ -123,5 +150,7 @@ pub(crate) fn silence(name: &LinkName) -> Result<()> {
 /// Acts in the namespace of the calling thread.
 pub(crate) fn set_sysctl(family: &str, name: &LinkName, key: &str, value: u8) -> Result<()> {
     let path = format!("/proc/sys/net/{family}/conf/{name}/{key}");
-    fs::write(&path, value.to_string()).doing(format_args!("write {path}"))
+    fault::step()
+        .and_then(|()| fs::write(&path, value.to_string()))
+        .doing(format_args!("write {path}"))
 }

@@ -32,19 +32,25 @@
 //! network namespace of the runtime's threads, none of which ever leaves it.
 
 // The binders share helpers, and a build with only some of them leaves a few unused.
-#![cfg_attr(not(all(feature = "ovs", feature = "bridge")), allow(dead_code, unused_macros))]
+#![cfg_attr(
+    not(all(feature = "ovs", feature = "vlan", feature = "exec", feature = "sriov")),
+    allow(dead_code, unused_macros)
+)]
 
 mod attach;
 mod binder;
 mod binders;
 mod config;
+#[cfg(feature = "conformance")]
+pub mod conformance;
 mod device;
 mod error;
+mod fault;
 mod interface;
 mod name;
 mod netlink;
 mod netns;
-#[cfg(feature = "ovs")]
+#[cfg(any(feature = "ovs", feature = "vhostuser"))]
 mod ovsdb;
 mod plugged;
 mod registry;
@@ -55,15 +61,29 @@ pub use async_trait::async_trait;
 pub use binder::{Binder, Presence};
 #[cfg(feature = "bridge")]
 pub use binders::bridge::Bridge;
+#[cfg(feature = "exec")]
+pub use binders::exec::Exec;
+#[cfg(feature = "ipvlan")]
+pub use binders::ipvlan::Ipvlan;
+#[cfg(feature = "macvlan")]
+pub use binders::macvlan::Macvlan;
 #[cfg(feature = "ovs")]
 pub use binders::ovs::Ovs;
+#[cfg(feature = "sriov")]
+pub use binders::sriov::Sriov;
+#[cfg(feature = "tap")]
+pub use binders::tap::Tap;
+#[cfg(feature = "vhostuser")]
+pub use binders::vhostuser::VhostUser;
+#[cfg(feature = "vlan")]
+pub use binders::vlan::Vlan;
 pub use config::{InterfaceConfig, Route};
 pub use error::{Error, Result};
 pub use interface::{Interface, host_interfaces};
 pub use name::LinkName;
 pub use netns::Netns;
 pub use neutron_types::{IpNet, MacAddr, NetworkId, PortId, ProjectId};
-#[cfg(feature = "ovs")]
+#[cfg(any(feature = "ovs", feature = "vhostuser"))]
 pub use ovsdb::OvsdbEndpoint;
 pub use plugged::{Plugged, SocketMode, VhostSocket};
 pub use registry::Binders;

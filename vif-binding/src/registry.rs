@@ -29,6 +29,18 @@ impl Binders {
             Arc::new(crate::Ovs::default()),
             #[cfg(feature = "bridge")]
             Arc::new(crate::Bridge::new()),
+            #[cfg(feature = "tap")]
+            Arc::new(crate::Tap::new()),
+            #[cfg(feature = "macvlan")]
+            Arc::new(crate::Macvlan::new()),
+            #[cfg(feature = "ipvlan")]
+            Arc::new(crate::Ipvlan::new()),
+            #[cfg(feature = "vlan")]
+            Arc::new(crate::Vlan::new()),
+            #[cfg(feature = "sriov")]
+            Arc::new(crate::Sriov::new()),
+            #[cfg(feature = "vhostuser")]
+            Arc::new(crate::VhostUser::default()),
         ])
     }
 

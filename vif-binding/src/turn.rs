@@ -11,6 +11,7 @@ use neutron_types::PortId;
 use tracing::Span;
 
 use crate::error::{Doing, Result};
+use crate::fault;
 
 type Queue = tokio::sync::Mutex<()>;
 
@@ -25,7 +26,7 @@ pub(crate) async fn take<T: Send + 'static>(
     let turn = queue(port).lock_owned().await;
     unblock(move || {
         let _turn = turn;
-        work()
+        fault::scope(port, work)
     })
     .await
 }

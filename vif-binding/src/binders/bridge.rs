@@ -68,7 +68,7 @@ fn join(host: &mut Netlink, tap: &Link, bridge: &Link) -> Result<()> {
     if !bridge.is_up() {
         host.change(bridge, Change::new().up(true))?;
     }
-    host.change(tap, Change::new().controller(Some(bridge)))
+    host.change(tap, Change::new().controller(bridge))
 }
 
 fn join_new(host: &mut Netlink, tap: &Link, name: &LinkName, plugged: &Plugged) -> Result<()> {

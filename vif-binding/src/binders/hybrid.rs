@@ -43,8 +43,8 @@ pub(super) fn build(host: &mut Netlink, vif: &Vif, tap: &Link) -> Result<()> {
     let up = |link| device::marking(Change::new().mtu(vif.mtu).up(true), link, vif.port);
     let promiscuous = |link| up(link).flag(LinkFlags::Promisc, true);
     host.change(&switch_end, promiscuous(&switch_end))?;
-    host.change(&bridge_end, promiscuous(&bridge_end).controller(Some(&bridge)))?;
-    host.change(tap, Change::new().controller(Some(&bridge)))?;
+    host.change(&bridge_end, promiscuous(&bridge_end).controller(&bridge))?;
+    host.change(tap, Change::new().controller(&bridge))?;
     host.change(&bridge, up(&bridge))
 }
 

@@ -34,11 +34,28 @@ macro_rules! binder_from_steps {
 
 #[cfg(feature = "bridge")]
 pub(crate) mod bridge;
+#[cfg(feature = "exec")]
+pub(crate) mod exec;
 #[cfg(feature = "ovs")]
 mod hybrid;
+#[cfg(feature = "ipvlan")]
+pub(crate) mod ipvlan;
+#[cfg(feature = "macvlan")]
+pub(crate) mod macvlan;
 #[cfg(feature = "ovs")]
 pub(crate) mod ovs;
+#[cfg(feature = "exec")]
+mod script;
+#[cfg(feature = "sriov")]
+pub(crate) mod sriov;
+mod stacked;
+#[cfg(feature = "tap")]
+pub(crate) mod tap;
 mod veth;
+#[cfg(feature = "vhostuser")]
+pub(crate) mod vhostuser;
+#[cfg(feature = "vlan")]
+pub(crate) mod vlan;
 
 /// The prefix of the workload's end while it is on the host.
 const WORKLOAD_PREFIX: &str = "t_c";

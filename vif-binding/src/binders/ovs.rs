@@ -44,7 +44,7 @@ impl Steps for Ovs {
         let (name, other_name) = port_names(plugged)?;
         let wanted = SwitchPort::new(plugged, &name)?;
         let mut switch = self.0.connect()?;
-        let datapath = switch.datapath_type(wanted.bridge)?;
+        let datapath = switch.admit(&wanted)?;
 
         // Neutron may have bound the port the other way before.
         switch.remove(&other_name, vif.port)?;

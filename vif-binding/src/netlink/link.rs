@@ -28,6 +28,8 @@ const IFLA_IFALIAS: u16 = 20;
 const IFLA_GROUP: u16 = 27;
 const IFLA_LINK_NETNSID: u16 = 37;
 const IFLA_INFO_KIND: u16 = 1;
+const IFLA_INFO_DATA: u16 = 2;
+const IFLA_VLAN_ID: u16 = 1;
 
 /// What the kernel said of a link.
 #[derive(Debug, Clone, Default)]
@@ -46,11 +48,14 @@ pub(crate) struct Link {
     pub(crate) peer: Option<u32>,
     /// Whether that index counts in another namespace.
     pub(crate) peer_is_elsewhere: bool,
-    flags: LinkFlags,
+    pub(crate) vlan: Option<u16>,
+    /// Our number for its namespace, if it was found in another.
+    pub(super) namespace: Option<i32>,
+    pub(super) flags: LinkFlags,
 }
 
 impl Link {
-    fn parse(payload: &[u8]) -> Option<Self> {
+    pub(super) fn parse(payload: &[u8]) -> Option<Self> {
         let is_ethernet = payload.get(2..4)? == ARPHRD_ETHER.to_ne_bytes();
         let mut link = Self {
             index: number(payload.get(4..)?)?,
@@ -68,14 +73,22 @@ impl Link {
             IFLA_MASTER => link.controller = number(value),
             IFLA_LINK => link.peer = number(value),
             IFLA_LINK_NETNSID => link.peer_is_elsewhere = true,
-            IFLA_LINKINFO => each_attribute(value, 0, |kind, value| {
-                if kind == IFLA_INFO_KIND {
-                    link.kind = text(value);
-                }
-            }),
+            IFLA_LINKINFO => each_attribute(value, 0, |kind, value| link.parse_info(kind, value)),
             _ => {}
         });
         Some(link)
+    }
+
+    fn parse_info(&mut self, kind: u16, value: &[u8]) {
+        match kind {
+            IFLA_INFO_KIND => self.kind = text(value),
+            IFLA_INFO_DATA if self.kind == "vlan" => each_attribute(value, 0, |kind, value| {
+                if kind == IFLA_VLAN_ID {
+                    self.vlan = value.first_chunk().copied().map(u16::from_ne_bytes);
+                }
+            }),
+            _ => {}
+        }
     }
 
     pub(crate) fn is_up(&self) -> bool {
@@ -94,7 +107,7 @@ impl Link {
 
 /// The properties of a new link, or those to change in an old one.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Change(LinkMessage);
+pub(crate) struct Change(pub(super) LinkMessage);
 
 impl Change {
     pub(crate) fn new() -> Self {
@@ -142,9 +155,9 @@ impl Change {
         self.with(LinkAttribute::Group(group))
     }
 
-    /// Makes the link a port of `bridge`, or of none.
-    pub(crate) fn controller(self, bridge: Option<&Link>) -> Self {
-        self.with(LinkAttribute::Controller(bridge.map_or(0, |bridge| bridge.index)))
+    /// Makes the link a port of `bridge`.
+    pub(crate) fn controller(self, bridge: &Link) -> Self {
+        self.with(LinkAttribute::Controller(bridge.index))
     }
 
     /// Moves the link, before any other change. `netns` must stay open until the request is sent.
@@ -160,13 +173,13 @@ impl Change {
         self.kind(InfoKind::Veth, InfoData::Veth(InfoVeth::Peer(peer.0)))
     }
 
-    fn of(mut self, index: u32) -> LinkMessage {
+    pub(super) fn of(mut self, index: u32) -> LinkMessage {
         self.0.header.index = index;
         self.0
     }
 
     /// The start of a question, which spares the kernel the counters.
-    fn query() -> Self {
+    pub(super) fn query() -> Self {
         Self::new().with(LinkAttribute::ExtMask(vec![LinkExtentMask::SkipStats]))
     }
 }
@@ -215,7 +228,13 @@ impl Netlink {
 
     /// Deletes a link, and a veth's peer wherever that is. It may be gone already.
     pub(crate) fn delete(&mut self, link: &Link) -> Result<()> {
-        unless(&[Errno::NODEV], self.request(&DelLink(Change::new().of(link.index)), 0))
+        let (request, gone): (_, &[_]) = match link.namespace {
+            Some(id) => {
+                (Change::new().with(LinkAttribute::IfNetnsId(id)), &[Errno::NODEV, Errno::INVAL])
+            }
+            None => (Change::new(), &[Errno::NODEV]),
+        };
+        unless(gone, self.request(&DelLink(request.of(link.index)), 0))
             .map(drop)
             .doing(format_args!("delete the link {}", link.name))
     }

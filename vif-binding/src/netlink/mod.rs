@@ -1,5 +1,6 @@
 //! Blocking netlink: one request, then its answers.
 
+mod elsewhere;
 #[cfg(feature = "ovs")]
 pub(crate) mod ethtool;
 mod ip;

@@ -57,6 +57,7 @@ impl Socket {
 
     /// Gives the answers' payloads, and the union of their flags.
     fn exchange(&mut self, kind: u16, flags: u16, body: &[u8]) -> io::Result<(Vec<Vec<u8>>, u16)> {
+        crate::fault::step()?;
         self.sequence = self.sequence.wrapping_add(1);
         let mut request = [&[0; HEADER_BYTES], body].concat();
         let length = u32::try_from(request.len()).map_err(io::Error::other)?;

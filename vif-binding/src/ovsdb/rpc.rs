@@ -38,6 +38,7 @@ impl Connection {
     }
 
     pub(super) fn transact_all(&mut self, mut operations: Vec<Value>) -> io::Result<Vec<Value>> {
+        crate::fault::step()?;
         let deadline = Instant::now() + self.timeout;
         self.last_id += 1;
         operations.insert(0, "Open_vSwitch".into());

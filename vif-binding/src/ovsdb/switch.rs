@@ -46,7 +46,7 @@ impl Settings {
 
 /// A port as it should be.
 pub(crate) struct SwitchPort<'a> {
-    pub(crate) bridge: &'a str,
+    bridge: &'a str,
     name: &'a str,
     vif: &'a Vif,
     /// Further columns of the interface.
@@ -106,8 +106,10 @@ impl Rows {
 pub(crate) struct Switch(Connection);
 
 impl Switch {
-    /// Fails if there is no such bridge.
-    pub(crate) fn datapath_type(&mut self, bridge: &str) -> Result<String> {
+    /// Makes sure that the bridge exists and the name is free or ours. Gives the datapath's type.
+    pub(crate) fn admit(&mut self, wanted: &SwitchPort) -> Result<String> {
+        self.claim(wanted)?;
+        let bridge = wanted.bridge;
         let mut find = || {
             let [found] = self.0.transact([select("Bridge", named(bridge), &["datapath_type"])])?;
             let datapath = found["rows"][0]["datapath_type"].as_str().map(str::to_owned);
@@ -128,13 +130,10 @@ impl Switch {
 
     /// Adds or mends the port, and waits until the switch has it in service.
     pub(crate) fn add(&mut self, wanted: &SwitchPort) -> Result<()> {
-        let (name, port) = (wanted.name, wanted.vif.port);
+        let name = wanted.name;
         let doing = format!("add {name} to the Open vSwitch bridge {}", wanted.bridge);
-        let operations = match self.rows(name)? {
+        let operations = match self.claim(wanted)? {
             None => insertion(wanted),
-            Some(rows) if !rows.are_of(port) => {
-                return Err(Error::Foreign { what: format!("the Open vSwitch port {name}"), port });
-            }
             Some(rows) if !self.is_on_bridge(&rows, wanted)? => {
                 self.commit(vec![removal(&rows)], &doing)?;
                 self.settle()?;
@@ -178,6 +177,16 @@ impl Switch {
     fn commit(&mut self, mut operations: Vec<Value>, doing: impl Display) -> Result<()> {
         operations.push(mutate("Open_vSwitch", json!([]), json!([["next_cfg", "+=", 1]])));
         self.0.transact_all(operations).map(drop).doing(doing)
+    }
+
+    fn claim(&mut self, wanted: &SwitchPort) -> Result<Option<Rows>> {
+        let (name, port) = (wanted.name, wanted.vif.port);
+        match self.rows(name)? {
+            Some(rows) if !rows.are_of(port) => {
+                Err(Error::Foreign { what: format!("the Open vSwitch port {name}"), port })
+            }
+            rows => Ok(rows),
+        }
     }
 
     fn rows(&mut self, name: &str) -> Result<Option<Rows>> {

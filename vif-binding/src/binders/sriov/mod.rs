@@ -1,0 +1,203 @@
+mod sysfs;
+#[cfg(test)]
+mod tests;
+
+use std::io::ErrorKind;
+use std::path::PathBuf;
+
+use netlink_packet_route::link::{LinkAttribute, LinkVfInfo, VfInfo, VfInfoMac, VfInfoVlan};
+use neutron_types::{IpNet, MacAddr};
+use serde_json::Value;
+use sysfs::Function;
+
+use super::{Steps, WORKLOAD_PREFIX};
+use crate::netlink::{Change, Link, Netlink};
+use crate::{Error, LinkName, Plugged, Result, Vif, device};
+
+/// The binder for `vif_type` `hw_veb` with `vnic_type` `direct`: an SR-IOV virtual function.
+///
+/// The profile's `pci_slot` says which. It gets the port's MAC address and VLAN through its
+/// physical function, and its link is renamed `t_c…`. Unplugging gives the link back as it was,
+/// and fails with [`Error::InUse`] while a container has it: taking the VLAN away then would put
+/// the container on the physical network.
+#[derive(Debug, Clone)]
+pub struct Sriov {
+    sysfs: PathBuf,
+    /// Sends a setting to the physical function. Tests, which have none, put a recorder here.
+    send: fn(&mut Netlink, &Link, LinkAttribute) -> Result<()>,
+}
+
+impl Sriov {
+    /// A binder that finds functions under `/sys`.
+    pub fn new() -> Self {
+        let send = |host: &mut Netlink, parent: &Link, setting| {
+            host.change(parent, Change::new().with(setting))
+        };
+        Self { sysfs: "/sys".into(), send }
+    }
+
+    /// Sets where the host's sysfs is mounted.
+    #[must_use]
+    pub fn sysfs(self, root: impl Into<PathBuf>) -> Self {
+        Self { sysfs: root.into(), ..self }
+    }
+
+    fn function(&self, vif: &Vif) -> Result<Function> {
+        match vif.profile.get("pci_slot").and_then(Value::as_str) {
+            Some(slot) if sysfs::is_slot(slot) => Ok(Function::new(&self.sysfs, slot)),
+            _ => Err(vif.invalid("binding:profile needs a pci_slot such as 0000:03:10.1")),
+        }
+    }
+
+    fn program(&self, host: &mut Netlink, vif: &Vif, mac: MacAddr, vlan: u32) -> Result<()> {
+        let function = self.function(vif)?;
+        let (index, parent) = (function.index()?, host.require_link(&function.parent_link()?)?);
+        let settings = vec![
+            VfInfo::Mac(VfInfoMac::new(index, &mac.octets())),
+            VfInfo::Vlan(VfInfoVlan::new(index, vlan, 0)),
+        ];
+        (self.send)(host, &parent, LinkAttribute::VfInfoList(vec![LinkVfInfo(settings)]))
+    }
+
+    /// Marks the function's link, noting in the mark how it is to be given back.
+    fn take_over(&self, host: &mut Netlink, vif: &Vif) -> Result<Link> {
+        let function = self.function(vif)?;
+        // Only a virtual function has one. Any other device might be the host's own uplink.
+        function.index()?;
+        let name = device::outwait(ErrorKind::ResourceBusy, || function.link())?;
+        let link = host.require_link(&name)?;
+        let is_routed = host.addresses(&link)?.iter().any(|address| match address {
+            IpNet::V6(net) => !net.addr().is_unicast_link_local(),
+            IpNet::V4(_) => true,
+        });
+        let is_taken = device::marked_port(&link).is_some() || link.controller.is_some();
+        let (Some(mac), false) = (link.mac, is_routed || is_taken) else {
+            let what = format!("a configuration of the function's link {name}");
+            return Err(Error::Foreign { what, port: vif.port });
+        };
+        let original =
+            Original { name: name.parse()?, mac, mtu: link.mtu, alias: link.alias.clone() };
+        let alias = format!("{} {}", device::mark(vif.port), original.to_remark());
+        host.change(&link, Change::new().alias(alias))?;
+        host.require_link(&name)
+    }
+
+    /// The port's link, after waiting for it if a dying namespace may be about to give it back.
+    fn await_return(&self, host: &mut Netlink, plugged: &Plugged) -> Result<Option<Link>> {
+        if let Some(link) = device::search(host, plugged.port())? {
+            return Ok(Some(link));
+        }
+        if self.is_in_use(host, plugged)? {
+            return Err(Error::InUse(plugged.port()));
+        }
+        let function = self.function(plugged.vif())?;
+        match device::outwait(ErrorKind::ResourceBusy, || function.link()) {
+            Ok(_) => device::search(host, plugged.port()),
+            // Another container or a VM has the function by now, or it is no more.
+            Err(error) => match error.io_kind() {
+                Some(ErrorKind::ResourceBusy | ErrorKind::NotFound) => Ok(None),
+                _ => Err(error),
+            },
+        }
+    }
+}
+
+impl Default for Sriov {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+binder_from_steps!(Sriov);
+
+impl Steps for Sriov {
+    fn record(&self, vif: &Vif) -> Result<Plugged> {
+        vif.require("hw_veb", "direct")?;
+        self.function(vif)?;
+        vlan(vif)?;
+        Ok(Plugged::new("sriov", vif).with_link(vif.link_name(WORKLOAD_PREFIX)?))
+    }
+
+    fn build(&self, host: &mut Netlink, plugged: &Plugged) -> Result<()> {
+        if self.is_in_use(host, plugged)? {
+            return Ok(());
+        }
+        let vif = plugged.vif();
+        let link = match self.await_return(host, plugged)? {
+            Some(link) => link,
+            None => self.take_over(host, vif)?,
+        };
+        host.add_altname(&link, &altname(plugged))?;
+        self.program(host, vif, vif.mac, vlan(vif)?)?;
+        // Last, so that a link which looks fit is known to be on its VLAN.
+        device::reset(host, &link, plugged, Some(vif.mac))
+    }
+
+    fn is_in_use(&self, host: &mut Netlink, plugged: &Plugged) -> Result<bool> {
+        let is_here = device::find(host, plugged.require_link()?, plugged.port())?.is_some();
+        Ok(!is_here && host.link_elsewhere_by_altname(&altname(plugged))?.is_some())
+    }
+
+    fn is_intact(&self, host: &mut Netlink, plugged: &Plugged) -> Result<bool> {
+        let link = device::find(host, plugged.require_link()?, plugged.port())?;
+        Ok(link.is_some_and(|link| device::is_fit(&link, plugged, Some(plugged.vif().mac))))
+    }
+
+    fn remove(&self, host: &mut Netlink, plugged: &Plugged) -> Result<()> {
+        let vif = plugged.vif();
+        let Some(link) = self.await_return(host, plugged)? else { return Ok(()) };
+        let original = device::remark(&link).and_then(Original::from_remark);
+        let original = original.ok_or_else(|| vif.invalid("its link's alias has been changed"))?;
+        host.change(&link, Change::new().up(false))?;
+        match self.program(host, vif, original.mac, 0) {
+            // Then the plug could not have set anything either.
+            Err(error) if error.io_kind() == Some(ErrorKind::Unsupported) => {}
+            other => other?,
+        }
+        host.flush_addresses(&link)?;
+        host.remove_altname(&link, &altname(plugged))?;
+        // The kernel sets the alias last, so the mark stays until all else is restored.
+        let Original { name, mac, mtu, alias } = original;
+        host.change(&link, Change::new().mac(mac).mtu(mtu).name(&name).alias(alias))
+    }
+}
+
+/// The name by which the link is found inside a container.
+fn altname(plugged: &Plugged) -> String {
+    format!("vif-binding-{}", plugged.port())
+}
+
+/// Neutron sends the id as text, and 0 for a flat network.
+fn vlan(vif: &Vif) -> Result<u32> {
+    let id = match vif.details.get("vlan") {
+        Some(Value::String(text)) => text.parse().ok(),
+        Some(other) => other.as_u64().and_then(|id| id.try_into().ok()),
+        None => None,
+    };
+    id.filter(|id| *id <= 4094).ok_or_else(|| vif.invalid("its details need a vlan of 0 to 4094"))
+}
+
+/// A function's link as we found it. This is kept on the link and not in the record, which has to
+/// be the same before and after the plug.
+struct Original {
+    name: LinkName,
+    mac: MacAddr,
+    mtu: u32,
+    alias: String,
+}
+
+impl Original {
+    fn to_remark(&self) -> String {
+        format!("was {} {} {} {}", self.name, self.mac, self.mtu, self.alias)
+    }
+
+    fn from_remark(remark: &str) -> Option<Self> {
+        let mut words = remark.strip_prefix("was ")?.splitn(4, ' ');
+        Some(Self {
+            name: words.next()?.parse().ok()?,
+            mac: words.next()?.parse().ok()?,
+            mtu: words.next()?.parse().ok()?,
+            alias: words.next().unwrap_or_default().into(),
+        })
+    }
+}

@@ -1,0 +1,108 @@
+use std::path::Path;
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::Steps;
+use crate::netlink::Netlink;
+use crate::ovsdb::{OvsdbEndpoint, Settings, SwitchPort};
+use crate::{LinkName, Plugged, Result, SocketMode, VhostSocket, Vif};
+
+/// The longest path that a Unix socket's address holds.
+const MAX_PATH_BYTES: usize = 107;
+
+/// The binder for `vif_type` `vhostuser`: a socket in place of a link, for a DPDK application.
+///
+/// If `vhostuser_ovs_plug` is set, it adds the port `vhu…` to Open vSwitch; other switches make
+/// their side by themselves. The record has a [`socket`](Plugged::socket) and cannot be attached.
+/// Nothing on the host tells whether a workload is connected, so it is never reported in use.
+#[derive(Debug, Clone, Default)]
+pub struct VhostUser(Settings);
+
+impl VhostUser {
+    /// A binder for the switch whose database listens at `endpoint`.
+    pub fn new(endpoint: OvsdbEndpoint) -> Self {
+        Self(Settings { endpoint, ..Settings::default() })
+    }
+
+    /// Sets the bridge for ports whose details name none. It is `br-int` unless set.
+    #[must_use]
+    pub fn bridge(self, bridge: impl Into<String>) -> Self {
+        Self(Settings { bridge: bridge.into(), ..self.0 })
+    }
+
+    /// Sets how long each answer of the switch may take. It is 30 seconds unless set.
+    #[must_use]
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self(Settings { timeout, ..self.0 })
+    }
+}
+
+binder_from_steps!(VhostUser);
+
+impl Steps for VhostUser {
+    fn record(&self, vif: &Vif) -> Result<Plugged> {
+        vif.require("vhostuser", "normal")?;
+        let path = vif.text_detail("vhostuser_socket")?.unwrap_or_default();
+        if !Path::new(path).is_absolute() || path.len() > MAX_PATH_BYTES || path.contains('\0') {
+            return Err(vif.invalid(format_args!(
+                "vhostuser_socket {path:?} is not an absolute path of at most {MAX_PATH_BYTES} bytes"
+            )));
+        }
+        let mode = match vif.text_detail("vhostuser_mode")? {
+            Some("server") => SocketMode::Server,
+            Some("client") => SocketMode::Client,
+            _ => return Err(vif.invalid("vhostuser_mode is neither server nor client")),
+        };
+        let plugged = Plugged::new("vhostuser", vif).with_socket(VhostSocket::new(path, mode));
+        Ok(match port_name(vif)? {
+            Some(_) => plugged.with_note("bridge", self.0.bridge_for(vif)?),
+            None => plugged,
+        })
+    }
+
+    fn build(&self, _: &mut Netlink, plugged: &Plugged) -> Result<()> {
+        let Some(name) = port_name(plugged.vif())? else { return Ok(()) };
+        let wanted = switch_port(plugged, &name)?;
+        let mut switch = self.0.connect()?;
+        switch.admit(&wanted)?;
+        switch.add(&wanted)
+    }
+
+    fn is_in_use(&self, _: &mut Netlink, _: &Plugged) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn is_intact(&self, _: &mut Netlink, plugged: &Plugged) -> Result<bool> {
+        let Some(name) = port_name(plugged.vif())? else { return Ok(true) };
+        self.0.connect()?.has(&switch_port(plugged, &name)?)
+    }
+
+    fn remove(&self, _: &mut Netlink, plugged: &Plugged) -> Result<()> {
+        let Some(name) = port_name(plugged.vif())? else { return Ok(()) };
+        self.0.connect()?.remove(&name, plugged.port())
+    }
+}
+
+/// The name in Open vSwitch, if the port is ours to add there.
+fn port_name(vif: &Vif) -> Result<Option<LinkName>> {
+    vif.flag_detail("vhostuser_ovs_plug")?.then(|| vif.link_name("vhu")).transpose()
+}
+
+fn switch_port<'a>(plugged: &'a Plugged, name: &'a LinkName) -> Result<SwitchPort<'a>> {
+    let socket = plugged.socket().ok_or_else(|| plugged.lacks("socket"))?;
+    // The interface's type names the switch's role, which is the opposite of the workload's.
+    let (kind, options) = match socket.mode {
+        SocketMode::Client => ("dpdkvhostuser", json!([])),
+        SocketMode::Server => {
+            ("dpdkvhostuserclient", json!([["vhost-server-path", socket.path.to_string_lossy()]]))
+        }
+    };
+    let mut port = SwitchPort::new(plugged, name)?;
+    port.columns = vec![
+        ("type", kind.into()),
+        ("options", json!(["map", options])),
+        ("mtu_request", plugged.vif().mtu.into()),
+    ];
+    Ok(port)
+}

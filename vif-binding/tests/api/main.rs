@@ -1,0 +1,15 @@
+//! The crate as its users see it. Tests that touch the kernel each make a host of their own.
+
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+mod attach;
+mod exec;
+mod guest_kernel;
+mod lab;
+mod links;
+mod ovs;
+mod ovsdb;
+mod plans;
+mod support;
+mod switch;
+mod vhostuser;
