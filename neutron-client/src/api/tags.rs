@@ -1,8 +1,7 @@
-//! Neutron's tags. They travel in the body where they can, because a path mangles some of them.
+//! Neutron's tags. Each is added or removed on its own where Neutron allows that.
 
 use std::collections::BTreeSet;
 
-use super::update::{give_way, if_match};
 use super::{Api, Collection, Taggable, found};
 use crate::{ErrorKind, Method, Request, Result};
 
@@ -20,6 +19,9 @@ impl<K: Taggable> Api<K> {
     }
 
     /// Removes one tag. It is a success if the tag or the resource is not there.
+    ///
+    /// A tag that has a slash, ends in `.json` or is not ASCII can be removed only by writing back
+    /// all the others, which undoes what another process does to them in that moment.
     pub async fn remove_tag(&self, id: K::Id, tag: &str) -> Result<()> {
         found(self.collection.start_call().remove_tag(id.as_ref(), tag).await).map(drop)
     }
@@ -43,8 +45,15 @@ impl<K: Taggable> Api<K> {
 model! {
     struct Tagged {
         tags: Vec<String>,
-        revision_number: Option<u64>,
     }
+}
+
+/// In a path, Neutron takes a slash for a separator and ".json" for a format, and finds no tag
+/// that is not ASCII.
+fn fits_in_a_path(tag: &str) -> bool {
+    !matches!(tag, "" | "." | "..")
+        && !tag.ends_with(".json")
+        && tag.bytes().all(|byte| byte != b'/' && (b' '..=b'~').contains(&byte))
 }
 
 impl Collection {
@@ -56,54 +65,38 @@ impl Collection {
         if tags.is_empty() {
             return Ok(());
         }
+        let _turn = self.service.turn_at(id).await?;
         match self.tag_request(Method::Post, id).json_under("tags", &tags).send().await {
             // Older releases have no POST here.
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Unsupported) => {
-                self.rewrite_tags(id, &|held| held.extend(tags.iter().cloned())).await
-            }
-            other => other.map(drop),
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Unsupported) => {}
+            other => return other.map(drop),
         }
+        if !tags.iter().all(|tag| fits_in_a_path(tag)) {
+            return self.rewrite_tags(id, |held| held.extend(tags)).await;
+        }
+        for tag in &tags {
+            self.tag_request(Method::Put, id).segment(tag).send().await?;
+        }
+        Ok(())
     }
 
     async fn remove_tag(&self, id: &str, tag: &str) -> Result<()> {
-        // In a path, Neutron takes a slash for a separator and ".json" for a format, and finds no
-        // tag that is not ASCII.
-        let mangled = matches!(tag, "" | "." | "..")
-            || tag.ends_with(".json")
-            || tag.contains(|it: char| it == '/' || !(' '..='~').contains(&it));
-        if mangled {
-            return self.rewrite_tags(id, &|held| _ = held.remove(tag)).await;
+        let _turn = self.service.turn_at(id).await?;
+        if !fits_in_a_path(tag) {
+            return self.rewrite_tags(id, |held| _ = held.remove(tag)).await;
         }
         self.tag_request(Method::Delete, id).segment(tag).send().await.map(drop)
     }
 
-    async fn rewrite_tags(&self, id: &str, change: &(dyn Fn(&mut Tags) + Sync)) -> Result<()> {
-        let _turn = self.service.turn_at(id).await?;
-        let mut round = 0;
-        let mut refused = None;
-        loop {
-            let reply = self.request(Method::Get, "reading the tags of", Some(id)).send().await?;
-            let held: Tagged = reply.member_exactly(self.kind.singular)?;
-            let before = Tags::from_iter(held.tags);
-            let mut after = before.clone();
-            change(&mut after);
-            if after == before {
-                return Ok(());
-            }
-            match refused.take() {
-                Some((revision, error)) if revision == held.revision_number => return Err(error),
-                Some((_, error)) => give_way(&self.service, &mut round, error).await?,
-                None => {}
-            }
-            let request =
-                self.tag_request(Method::Put, id).json_under("tags", &after).repeatable(false);
-            match held.revision_number.into_iter().fold(request, if_match).send().await {
-                // Here a stale revision gets a 500. Reading again tells it from a real failure.
-                Err(error) if matches!(error.status(), Some(412 | 500)) => {
-                    refused = Some((held.revision_number, error))
-                }
-                other => return other.map(drop),
-            }
+    /// The last resort, since nothing guards it: `If-Match` gets a 500 here, stale or not.
+    async fn rewrite_tags(&self, id: &str, change: impl FnOnce(&mut Tags)) -> Result<()> {
+        let reply = self.request(Method::Get, "reading the tags of", Some(id)).send().await?;
+        let before = Tags::from_iter(reply.member_exactly::<Tagged>(self.kind.singular)?.tags);
+        let mut after = before.clone();
+        change(&mut after);
+        if after != before {
+            self.tag_request(Method::Put, id).json_under("tags", &after).send().await?;
         }
+        Ok(())
     }
 }

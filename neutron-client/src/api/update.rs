@@ -85,12 +85,12 @@ impl<K: Deletable + Revisioned> Api<K> {
     }
 }
 
-pub(super) fn if_match(request: Request, revision: u64) -> Request {
+fn if_match(request: Request, revision: u64) -> Request {
     request.header("if-match", &format!("revision_number={revision}"))
 }
 
 /// Pauses after losing a race, or gives `error` back when it is time to stop.
-pub(super) async fn give_way(service: &Service, round: &mut u32, error: Error) -> Result<()> {
+async fn give_way(service: &Service, round: &mut u32, error: Error) -> Result<()> {
     /// Every round has a winner, so this many writers at once all get through.
     const MAX_ROUNDS: u32 = 32;
 

@@ -106,19 +106,19 @@ async fn only_neutrons_own_404_means_deleted() {
 }
 
 #[tokio::test]
-async fn tags_are_added_by_a_guarded_rewrite_where_neutron_has_no_post() {
+async fn tags_are_added_without_touching_the_others_where_neutron_has_no_post() {
     let (server, ports) = mock_ports().await;
     let tags = format!("{}/tags", port_path(1));
-    let read = [json!({"revision_number": 1}), json!({"revision_number": 2, "tags": ["theirs"]})];
     script(&server, "POST", &tags, [refusal(404, "HTTPNotFound", "")]).await;
-    script(&server, "GET", &port_path(1), read.map(|it| one_port(1, it))).await;
-    script(&server, "PUT", &tags, [status(500), ok(json!({}))]).await;
+    script(&server, "PUT", &format!("{tags}/plain"), [status(201)]).await;
+    script(&server, "GET", &port_path(1), [one_port(1, json!({"tags": ["theirs"]}))]).await;
+    script(&server, "PUT", &tags, [ok(json!({}))]).await;
 
-    ports.add_tags(id(1), ["ours"]).await.unwrap();
-    assert_eq!(
-        bodies(&server, "PUT").await,
-        [json!({"tags": ["ours"]}), json!({"tags": ["ours", "theirs"]})]
-    );
+    ports.add_tags(id(1), ["plain"]).await.unwrap();
+    assert!(received(&server, "GET").await.is_empty());
+    ports.add_tags(id(1), ["a/b"]).await.unwrap();
+    let rewrite = received(&server, "PUT").await[1].body_json::<serde_json::Value>().unwrap();
+    assert_eq!(rewrite, json!({"tags": ["a/b", "theirs"]}));
 }
 
 #[tokio::test]
