@@ -1,0 +1,94 @@
+//! `kuryrctl doctor`: checks that change nothing, each with the remedy for what it finds.
+
+mod cloud;
+
+use std::fmt::{self, Display};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use crate::Output;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Log in, and check endpoints, extensions, rights and quotas. Exits 0 if Neutron answers
+    Cloud(cloud::Args),
+}
+
+pub(crate) async fn run(command: Command, output: Output) -> Result<ExitCode> {
+    let checks = match command {
+        Command::Cloud(args) => cloud::examine(args).await,
+    };
+    let ok = checks.iter().all(|check| check.status != Status::Failed);
+    output.print(&Report { version: 1, ok, checks })?;
+    Ok(if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+#[derive(Serialize)]
+struct Report {
+    version: u32,
+    ok: bool,
+    checks: Vec<Check>,
+}
+
+#[derive(Serialize)]
+struct Check {
+    /// Its group and its subject, such as `extension trunk`.
+    name: String,
+    status: Status,
+    detail: String,
+    remedy: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Status {
+    Ok,
+    /// Some feature will not work.
+    Lacking,
+    /// Nothing will work.
+    Failed,
+}
+
+impl Check {
+    fn ok(name: impl Display, detail: impl Display) -> Self {
+        Self {
+            name: name.to_string(),
+            status: Status::Ok,
+            detail: detail.to_string(),
+            remedy: None,
+        }
+    }
+
+    /// Marks the check as lacking, unless `fine`.
+    fn unless(self, fine: bool, remedy: impl Display) -> Self {
+        if fine { self } else { Self::lacking(self.name, self.detail, remedy) }
+    }
+
+    fn lacking(name: impl Display, detail: impl Display, remedy: impl Display) -> Self {
+        Self { status: Status::Lacking, remedy: Some(remedy.to_string()), ..Self::ok(name, detail) }
+    }
+
+    fn failed(name: impl Display, detail: impl Display, remedy: impl Display) -> Self {
+        Self { status: Status::Failed, ..Self::lacking(name, detail, remedy) }
+    }
+}
+
+impl Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let width = self.checks.iter().map(|check| check.name.len()).max().unwrap_or(0);
+        for Check { name, status, detail, remedy } in &self.checks {
+            let status = match status {
+                Status::Ok => "ok",
+                Status::Lacking => "LACKING",
+                Status::Failed => "FAILED",
+            };
+            writeln!(f, "{status:7}  {name:width$}  {detail}")?;
+            if let Some(remedy) = remedy {
+                writeln!(f, "{:7}  {:width$}  remedy: {remedy}", "", "")?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,59 @@
+//! The operator's tool. Each subcommand is a module with its `Args` or `Command` and a `run`.
+
+mod doctor;
+
+use std::fmt::Display;
+use std::io::Write;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use serde::Serialize;
+
+/// Checks and tends the clouds and hosts that the Kuryr drivers run on.
+#[derive(Parser)]
+#[command(name = "kuryrctl", version)]
+struct Cli {
+    #[command(flatten)]
+    output: Output,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Find what the drivers would lack, and say how to mend it
+    #[command(subcommand)]
+    Doctor(doctor::Command),
+}
+
+/// How a subcommand prints its result.
+#[derive(Clone, Copy, clap::Args)]
+struct Output {
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+impl Output {
+    fn print(self, result: &(impl Serialize + Display)) -> Result<()> {
+        let text =
+            if self.json { serde_json::to_string_pretty(result)? } else { result.to_string() };
+        match writeln!(std::io::stdout(), "{}", text.trim_end()) {
+            Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+            other => Ok(other?),
+        }
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let Cli { output, command } = Cli::parse();
+    let outcome = match command {
+        Command::Doctor(command) => doctor::run(command, output).await,
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("kuryrctl: {error:#}");
+        ExitCode::FAILURE
+    })
+}
