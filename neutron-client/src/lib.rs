@@ -47,3 +47,7 @@ pub use transport::{Method, Request, Response, RetryPolicy, Service, ServiceType
 
 /// A JSON object: a free-form field, or the fields of a reply that its model does not know.
 pub type JsonMap = serde_json::Map<String, serde_json::Value>;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
