@@ -221,7 +221,7 @@ impl Error {
 
     /// A change may have been made although the call failed: its reply was lost or unreadable.
     ///
-    /// When this is false, a failed call has changed nothing.
+    /// When this is false, the request that failed has changed nothing.
     pub fn is_outcome_unknown(&self) -> bool {
         self.0.outcome_unknown
     }

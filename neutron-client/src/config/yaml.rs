@@ -52,6 +52,7 @@ impl File {
         let root = Entry { key: "the file".to_owned(), node: Node::Null, path: Vec::new() };
         let mut file = Self { path, text, root };
 
+        file.check_spaces()?;
         let mut node =
             Node::deserialize(file.parser()).map_err(|error| file.syntax_error(&error))?;
         if !matches!(node, Node::Null) {
@@ -62,6 +63,26 @@ impl File {
         file.resolve(&mut node, &[])?;
         file.root.node = node;
         Ok(file)
+    }
+
+    /// Text that was pasted from a web page has blanks that look like spaces. The parser takes
+    /// them for part of a key, and complains about some other line or not at all.
+    fn check_spaces(&self) -> Result<()> {
+        let is_odd = |it: char| it.is_whitespace() && !it.is_ascii();
+        let is_key = |it: char| it.is_ascii_alphanumeric() || matches!(it, '_' | '-');
+        for (index, line) in self.text.lines().enumerate() {
+            let line = line.trim_start_matches(' ');
+            let after_colon = line.trim_start_matches(is_key).strip_prefix(':');
+            if line.starts_with(is_odd) || after_colon.is_some_and(|it| it.starts_with(is_odd)) {
+                let key: String = line.trim_start().chars().take_while(|it| is_key(*it)).collect();
+                let at = if line.contains(':') { format!(", at {key}") } else { String::new() };
+                let place = self.place(Some(index + 1));
+                return Err(Error::config(format!(
+                    "{place}{at}: a no-break space stands where a space belongs"
+                )));
+            }
+        }
+        Ok(())
     }
 
     fn parser(&self) -> yaml_serde::Deserializer<'_> {
@@ -104,16 +125,21 @@ impl File {
 
     fn syntax_error(&self, error: &yaml_serde::Error) -> Error {
         let line = error.location().map(|it| it.line());
-        let key = line
-            .and_then(|line| {
-                self.text.lines().nth(line.checked_sub(1)?)?.trim_start().split_once(": ")
-            })
+        let text =
+            line.and_then(|line| self.text.lines().nth(line.checked_sub(1)?)).unwrap_or_default();
+        let key = text
+            .trim_start()
+            .split_once(": ")
             .filter(|(key, _)| key.chars().all(|it| it.is_ascii_lowercase() || it == '_'))
             .map(|(key, _)| format!(", at {key}"));
         // Syntax errors quote nothing. Those about types do, and a value may be a secret.
         let mut reason = error.to_string();
         if reason.contains("invalid type") || reason.contains("invalid value") {
             reason = "this cannot be read; put a value that begins with ! in quotes".to_owned();
+        } else if text.trim_start_matches(' ').starts_with('\t') {
+            reason = "indent with spaces, not tabs".to_owned();
+        } else if text.starts_with("```") {
+            reason = "remove the ``` lines around the YAML".to_owned();
         }
         Error::config(format!("{}{}: {reason}", self.place(line), key.unwrap_or_default()))
     }

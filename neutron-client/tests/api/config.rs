@@ -128,7 +128,9 @@ async fn a_mistake_is_reported_with_file_line_and_key_and_without_the_value() {
             "profile: acme",
             "line 3: profile \"acme\" is in no clouds-public.yaml",
         ),
-        ("    region_name", "\tregion_name", "line 3, at region_name: "),
+        ("    region_name", "\tregion_name", "line 3, at region_name: indent with spaces"),
+        (": SECRET", ":\u{a0}hunter2", "line 8, at password: a no-break space"),
+        ("clouds:", "```yaml\nclouds:", "line 1: remove the ```"),
     ];
     for (old, new, expected) in cases {
         let error = async { from_yaml(CLOUDS.replace(old, new)).await?.build().await }

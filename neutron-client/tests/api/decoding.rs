@@ -39,6 +39,19 @@ fn numbers_booleans_and_nothing_are_read_however_they_are_written() {
 }
 
 #[test]
+fn a_count_of_addresses_may_exceed_64_bits() {
+    let two_to_the_128 = "340282366920938463463374607431768211456";
+    for (written, count) in [
+        ("4722366482869645213694", 1 << 72),
+        ("4.722366482869645e+21", 1 << 72),
+        (two_to_the_128, u128::MAX),
+    ] {
+        let json = format!(r#"{{"network_id": "n", "total_ips": {written}, "used_ips": "2"}}"#);
+        assert_eq!(serde_json::from_str::<IpAvailability>(&json).unwrap().total_ips, count);
+    }
+}
+
+#[test]
 fn hidden_is_not_the_same_as_empty() {
     assert_eq!(decoded(json!({})).host_id, None);
     assert_eq!(decoded(json!({})).port_security_enabled, None);

@@ -1,5 +1,6 @@
 //! One login serves everyone, and secrets stay secret.
 
+use std::io::Write;
 use std::path::Path;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
@@ -168,7 +169,8 @@ async fn secrets_reach_no_debug_output_error_or_log() {
 async fn keystones_own_samples_decode() {
     let samples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/samples/keystone");
     if !samples.exists() {
-        eprintln!("skipped: {} is absent", samples.display());
+        // Unlike `eprintln!`, this is not captured.
+        writeln!(std::io::stderr(), "skipped: {} is absent", samples.display()).unwrap();
         return;
     }
     let mut decoded = 0;
