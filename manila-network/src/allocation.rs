@@ -104,6 +104,14 @@ impl Request {
         })
     }
 
+    pub(crate) fn check_count(&self, held: usize) -> Result<()> {
+        if held == self.count {
+            Ok(())
+        } else {
+            Err(self.conflict(format!("has a count of {held}")))
+        }
+    }
+
     /// The error for a request that differs from the one that the server's allocation answered.
     pub(crate) fn conflict(&self, held: impl fmt::Display) -> Error {
         let Self { server, label, .. } = self;
@@ -150,6 +158,18 @@ impl<M> Allocation<M> {
     pub fn new(request: &Request, subnet: Subnet, addresses: Vec<IpAddr>, mode: M) -> Self {
         let (server, label) = (request.server.clone(), request.label);
         Self { server, label, subnet, addresses, ports: Vec::new(), mode }
+    }
+}
+
+impl Allocation<Option<Managed>> {
+    /// Fails rather than drop a segment or invent one.
+    pub(crate) fn in_mode<M: ServerMode>(self) -> Result<Allocation<M>> {
+        let Self { server, label, subnet, addresses, ports, mode } = self;
+        let Some(mode) = M::from_managed(mode) else {
+            let request = Request::new(server).label(label);
+            return Err(request.conflict(format!("was not made in {} mode", M::MODE)));
+        };
+        Ok(Allocation { server, label, subnet, addresses, ports, mode })
     }
 }
 

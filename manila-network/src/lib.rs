@@ -60,6 +60,8 @@ mod flat;
 mod helper;
 mod leases;
 mod mode;
+#[cfg(feature = "neutron")]
+pub mod neutron;
 mod segment;
 pub mod share_network;
 mod standalone;

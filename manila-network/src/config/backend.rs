@@ -116,7 +116,15 @@ impl<'a> Loader<'a> {
         };
         let leases = Leases::new(Arc::clone(&self.registry.store), &book)
             .map_err(|fault| section.error(key, fault))?;
-        let built = plugin(&PluginContext { section, mode, label, leases, notes: &self.notes })?;
+        let built = plugin(&PluginContext {
+            section,
+            mode,
+            label,
+            leases,
+            #[cfg(feature = "neutron")]
+            neutron: &self.registry.neutron,
+            notes: &self.notes,
+        })?;
         if built.mode() == Mode::SingleSvm || mode.is_some_and(|mode| mode != built.mode()) {
             let (built, backend) = (built.mode(), backend.name());
             let needed = mode.map_or("share servers", Mode::as_str);

@@ -159,9 +159,7 @@ impl<'a> Options<'a> {
 
     fn refuse_flat_mode(self, key: &str) -> Result<(), Error> {
         if self.context.mode() == Some(Mode::FlatMultiSvm) {
-            let problem =
-                "a flat_multi_svm driver cannot be given a segment; use managed_multi_svm";
-            return Err(self.error(key, problem));
+            return Err(self.error(key, values::NOT_FOR_FLAT));
         }
         Ok(())
     }

@@ -17,17 +17,27 @@ pub struct Registry {
     pub(super) plugins: BTreeMap<String, Plugin>,
     drivers: BTreeMap<String, Vec<Mode>>,
     any_driver: bool,
+    #[cfg(feature = "neutron")]
+    pub(crate) neutron: crate::neutron::config::Defaults,
 }
 
 impl Registry {
     /// This crate's plugins, keeping their leases in `store`, and no drivers.
     pub fn new(store: Arc<dyn Store>) -> Self {
-        Self { store, plugins: BTreeMap::new(), drivers: BTreeMap::new(), any_driver: false }
-            .plugin(&["flat", "manila.network.simple.FlatNetworkHelper"], builtin::flat)
-            .plugin(
-                &["standalone", "manila.network.standalone_network_plugin.StandaloneNetworkPlugin"],
-                builtin::standalone,
-            )
+        let registry = Self {
+            store,
+            plugins: BTreeMap::new(),
+            drivers: BTreeMap::new(),
+            any_driver: false,
+            #[cfg(feature = "neutron")]
+            neutron: Default::default(),
+        };
+        #[cfg(feature = "neutron")]
+        let registry = registry.with_neutron_plugins();
+        registry.plugin(&["flat", "manila.network.simple.FlatNetworkHelper"], builtin::flat).plugin(
+            &["standalone", "manila.network.standalone_network_plugin.StandaloneNetworkPlugin"],
+            builtin::standalone,
+        )
     }
 
     /// Declares the modes that the driver called `name` supports.
@@ -80,6 +90,8 @@ pub struct PluginContext<'a> {
     pub(super) mode: Option<Mode>,
     pub(super) label: Label,
     pub(super) leases: Leases,
+    #[cfg(feature = "neutron")]
+    pub(crate) neutron: &'a crate::neutron::config::Defaults,
     pub(super) notes: &'a RefCell<Notes>,
 }
 

@@ -7,6 +7,9 @@ use super::ini::{Entry, Error, Section};
 use crate::subnet::{ip_version, number};
 use crate::{IpNet, IpRange, SubnetPool};
 
+pub(crate) const NOT_FOR_FLAT: &str =
+    "a flat_multi_svm driver cannot be given a segment; use managed_multi_svm";
+
 /// An option with two names. Both may be written if they agree.
 pub(crate) fn either<'a>(
     section: Section<'a>,

@@ -33,10 +33,7 @@ pub(crate) struct Lease {
 
 impl Lease {
     pub(crate) fn if_count_is(self, request: &Request) -> Result<Self> {
-        match self.addresses.len() {
-            count if count == request.count => Ok(self),
-            count => Err(request.conflict(format!("has a count of {count}"))),
-        }
+        request.check_count(self.addresses.len()).map(|()| self)
     }
 
     pub(crate) fn take_lowest(
@@ -105,11 +102,7 @@ impl Lease {
 
     pub(super) fn into_allocation<M: ServerMode>(self) -> Result<Allocation<M>> {
         let Self { server, label, subnet, addresses, ports, managed, .. } = self;
-        let Some(mode) = M::from_managed(managed) else {
-            let request = Request::new(server).label(label);
-            return Err(request.conflict(format!("was not made in {} mode", M::MODE)));
-        };
-        Ok(Allocation { server, label, subnet, addresses, ports, mode })
+        Allocation { server, label, subnet, addresses, ports, mode: managed }.in_mode()
     }
 
     fn runs(&self) -> Runs {

@@ -5,6 +5,7 @@
 mod common;
 mod config;
 mod leases;
+mod neutron;
 mod nova_on_wiremock;
 mod share_networks;
 mod sqlite;

@@ -30,6 +30,9 @@ struct Cli {
     #[arg(long, global = true, value_name = "URL")]
     #[arg(env = "MANILA_NET_DATABASE", hide_env_values = true)]
     database: Option<String>,
+    /// The name that share managers who look after the same Neutron ports have in common
+    #[arg(long, global = true, value_name = "NAME", default_value = "default")]
+    cluster: String,
     /// Print JSON
     #[arg(long, global = true)]
     json: bool,
@@ -124,7 +127,8 @@ async fn run(cli: &Cli) -> Result<Report> {
         Some(url) => Arc::new(MysqlStore::connect(url).await?),
         None => Arc::new(SqliteStore::open(cli.state_dir.join("leases.sqlite")).await?),
     };
-    let config = Config::load(&ini, &Registry::new(store.clone()).any_driver())?;
+    let registry = Registry::new(store.clone()).any_driver().cloud_from_env().cluster(&cli.cluster);
+    let config = Config::load(&ini, &registry)?;
     for warning in config.warnings() {
         eprintln!("manila-net: warning: {warning}");
     }

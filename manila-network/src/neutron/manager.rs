@@ -1,0 +1,290 @@
+//! The helper's verbs, in no particular mode.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use neutron_client::neutron::{PortFilter, PortUpdate};
+use neutron_client::{Cloud, Neutron};
+use tokio::sync::OnceCell;
+
+use super::attempts::{Attempts, may_have_acted};
+use super::config::Credentials;
+use super::describe::Described;
+use super::mark::{self, PortMark};
+use super::ports::{DEVICE_OWNER, OwnPort};
+use super::target::Target;
+use super::{Options, Placement, failed};
+use crate::error::check_name;
+use crate::{Error, ErrorKind, Label, Leases, Request, Result, SubnetId};
+
+const MAX_PORTS: usize = 256;
+
+#[derive(Debug)]
+pub(super) struct Manager {
+    credentials: Credentials,
+    cloud: OnceCell<Cloud>,
+    pub(super) leases: Leases,
+    placement: Placement,
+    options: Options,
+    managed: bool,
+}
+
+/// A manager that has its connection.
+pub(super) struct Session<'a> {
+    pub(super) cloud: &'a Cloud,
+    pub(super) neutron: Neutron,
+    pub(super) backend: &'a str,
+    pub(super) placement: &'a Placement,
+    pub(super) options: &'a Options,
+    pub(super) managed: bool,
+}
+
+impl Manager {
+    pub(super) fn new(
+        credentials: Credentials,
+        leases: Leases,
+        placement: Placement,
+        options: Options,
+        managed: bool,
+    ) -> Result<Self> {
+        check_name("a cluster", &options.cluster)?;
+        let longest = PortMark {
+            cluster: options.cluster.clone(),
+            backend: leases.name().to_owned(),
+            label: Label::Admin,
+            index: MAX_PORTS,
+            count: MAX_PORTS,
+            subnet: uuid::Uuid::nil().into(),
+        };
+        if longest.to_string().chars().count() > 255 {
+            return Err(Error::invalid("the cluster's and the backend's names are too long"));
+        }
+        Ok(Self { credentials, cloud: OnceCell::new(), leases, placement, options, managed })
+    }
+
+    pub(super) async fn session(&self) -> Result<Session<'_>> {
+        let cloud =
+            self.cloud.get_or_try_init(|| self.credentials.cloud()).await.map_err(failed)?;
+        let Self { leases, placement, options, managed, .. } = self;
+        let neutron = cloud.neutron().map_err(failed)?;
+        Ok(Session {
+            cloud,
+            neutron,
+            backend: leases.name(),
+            placement,
+            options,
+            managed: *managed,
+        })
+    }
+}
+
+impl Session<'_> {
+    pub(super) async fn allocate(&self, request: &Request) -> Result<Described> {
+        if request.count > MAX_PORTS {
+            return Err(Error::invalid(format!("an allocation has at most {MAX_PORTS} ports")));
+        }
+        self.check_role().await?;
+        let target = self.target(request).await?;
+        let mut made = BTreeSet::new();
+        let outcome = async {
+            let ports = self.converge(request, &target, &mut made).await?;
+            self.await_binding(&ports).await?;
+            // After binding, which may have added a segment.
+            let described = self.describe_own(&[ports]).await?.pop();
+            let whole = described.filter(|it| it.addresses.len() == request.count);
+            whole.ok_or_else(|| request.conflict("has a port without its address"))
+        };
+        match outcome.await {
+            Ok(described) => Ok(described),
+            Err(error) => Err(match self.undo(request, &target, &made).await {
+                Ok(()) => error,
+                Err(_) => {
+                    let message = format!("{} may hold part of an allocation", request.server);
+                    Error::new(ErrorKind::Service, message + "; repeat or release it")
+                        .because(error)
+                }
+            }),
+        }
+    }
+
+    /// Makes the ports that are missing, and notes in `made` the index of each that it may have made.
+    async fn converge(
+        &self,
+        request: &Request,
+        target: &Target,
+        made: &mut BTreeSet<usize>,
+    ) -> Result<Vec<OwnPort>> {
+        let mut attempts = Attempts::new(request.count);
+        let mut was_held = None;
+        loop {
+            let ports = self.ports_of(request).await?;
+            let is_new = !*was_held.get_or_insert(!ports.is_empty());
+            match self.advance(request, target, &ports, is_new, made).await {
+                Ok(true) => {
+                    if let (Target::Router(router), true) = (target, is_new && !made.contains(&0)) {
+                        // Another manager made the first port; this one may have made a network.
+                        self.sweep(Some(router.id)).await?;
+                    }
+                    return Ok(ports);
+                }
+                step => attempts.after(step.map(drop)).await?,
+            }
+        }
+    }
+
+    /// Takes one step, or says that none is left.
+    async fn advance(
+        &self,
+        request: &Request,
+        target: &Target,
+        ports: &[OwnPort],
+        is_new: bool,
+        made: &mut BTreeSet<usize>,
+    ) -> Result<bool> {
+        for port in ports {
+            request.check_count(port.mark.count)?;
+        }
+        let site = match (target, ports.first()) {
+            (Target::Subnet(site), None) => site.clone(),
+            (Target::Subnet(site), Some(port)) => {
+                // After a change of configuration, a server stays where it is.
+                let is_configured = matches!(self.placement, Placement::Configured(_));
+                if port.mark.subnet != site.subnet && !is_configured {
+                    return Err(request.conflict("is on another subnet"));
+                }
+                site.at(port.port.network_id, port.mark.subnet)
+            }
+            (Target::Router(router), None) => match self.provide(router).await? {
+                Some(site) => site,
+                None => return Ok(false),
+            },
+            (Target::Router(router), Some(port)) => {
+                let network = self.service_network(port.port.network_id).await?;
+                let network = network.filter(|it| it.mark.router == router.id);
+                let network = network.ok_or_else(|| request.conflict("is on another network"))?;
+                if network.mark.retired && is_new {
+                    // Whoever retired it may have seen no port, and be about to detach it.
+                    return self.delete(ports).await.map(|()| false);
+                }
+                if !network.is_attached() {
+                    return self.attach(router.id, port.mark.subnet).await.map(|()| false);
+                }
+                router.site(port.port.network_id, port.mark.subnet)
+            }
+        };
+        let missing = |index: &usize| ports.iter().all(|port| port.mark.index != *index);
+        let mut complete = true;
+        for index in (0..request.count).filter(missing) {
+            complete = false;
+            let created = self.create_port(request, &site, index).await;
+            if created.as_ref().map_or_else(may_have_acted, |created| *created) {
+                made.insert(index);
+            }
+            if !created? {
+                break;
+            }
+        }
+        Ok(complete)
+    }
+
+    async fn undo(&self, request: &Request, target: &Target, made: &BTreeSet<usize>) -> Result<()> {
+        if !made.is_empty() {
+            let mut ports = self.ports_of(request).await?;
+            ports
+                .retain(|port| made.contains(&port.mark.index) && port.mark.count == request.count);
+            self.delete(&ports).await?;
+        }
+        match target {
+            Target::Router(router) => self.sweep(Some(router.id)).await,
+            Target::Subnet(_) => Ok(()),
+        }
+    }
+
+    pub(super) async fn release(&self, server: &str) -> Result<()> {
+        let ports = self.own_ports(Some(server)).await?;
+        if ports.is_empty() && matches!(self.placement, Placement::ServiceNetwork(_)) {
+            // An earlier call may have ended with a service network but no port to find it by.
+            return self.sweep(None).await;
+        }
+        self.delete(&ports).await
+    }
+
+    /// Deletes `ports`, and the service networks that they leave empty.
+    async fn delete(&self, ports: &[OwnPort]) -> Result<()> {
+        let mut outcome = Ok(());
+        for port in ports {
+            outcome = outcome.and(self.neutron.ports().delete(port.port.id).await.map_err(failed));
+        }
+        for network in ports.iter().map(|it| it.port.network_id).collect::<BTreeSet<_>>() {
+            outcome = outcome.and(self.vacate(network).await);
+        }
+        outcome
+    }
+
+    pub(super) async fn disown(&self, server: &str) -> Result<()> {
+        let unmarked = PortUpdate::new().description("");
+        for own in self.own_ports(Some(server)).await? {
+            match self.neutron.ports().update(own.port.id, &unmarked).await {
+                Err(error) if !error.is_not_found() => return Err(failed(error)),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn list(&self) -> Result<Vec<Described>> {
+        let mut servers = BTreeMap::<_, Vec<_>>::new();
+        for own in self.own_ports(None).await? {
+            servers.entry((own.port.device_id.clone(), own.mark.label)).or_default().push(own);
+        }
+        self.describe_own(&Vec::from_iter(servers.into_values())).await
+    }
+
+    /// The ports that have `addresses`, where the request's server would be put.
+    pub(super) async fn find(
+        &self,
+        request: &Request,
+        addresses: &[IpAddr],
+    ) -> Result<(SubnetId, Described)> {
+        if !self.ports_of(request).await?.is_empty() {
+            return Err(request.conflict("has other addresses"));
+        }
+        let subnets = self.subnets_of(&self.target(request).await?).await?;
+        let mut found = Vec::new();
+        for &address in addresses {
+            let filter = PortFilter::new().device_owner(DEVICE_OWNER).ip_address(address);
+            let ports = self.neutron.ports().list_all(&filter).await.map_err(failed)?;
+            let on_ours = ports.into_iter().filter(|it| it.device_owner == DEVICE_OWNER);
+            let mut on_ours = on_ours.filter_map(|port| {
+                let subnet = subnets.iter().find(|it| port.address_on(**it) == Some(address))?;
+                Some((*subnet, port))
+            });
+            let (subnet, port) = on_ours.next().ok_or_else(|| {
+                Error::new(ErrorKind::NotFound, format!("no {DEVICE_OWNER} port has {address}"))
+            })?;
+            if port.description.starts_with(mark::FAMILY) {
+                let message = format!("{address} is held by share server {}", port.device_id);
+                return Err(Error::new(ErrorKind::Conflict, message));
+            }
+            found.push((subnet, port));
+        }
+        let subnet =
+            found.first().map(|it| it.0).filter(|first| found.iter().all(|it| it.0 == *first));
+        let subnet =
+            subnet.ok_or_else(|| Error::invalid("the addresses are on different subnets"))?;
+        let ports: Vec<_> = found.iter().map(|(_, port)| port).collect();
+        Ok((subnet, self.describe(request, subnet, &ports).await?))
+    }
+
+    pub(super) async fn check(&self) -> Result<()> {
+        self.check_role().await?;
+        match self.placement {
+            Placement::Configured(location) => {
+                let (network, subnet) = self.locate(location).await?;
+                self.managed_part(&network, &subnet).await.map(drop)
+            }
+            _ if self.neutron.has_extension("provider").await.map_err(failed)? => Ok(()),
+            _ => Err(Error::new(ErrorKind::Service, "Neutron lacks the provider extension")),
+        }
+    }
+}

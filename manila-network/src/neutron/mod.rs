@@ -1,0 +1,153 @@
+//! The helper that gives share servers Neutron ports.
+//!
+//! ```no_run
+//! # use std::sync::Arc;
+//! use manila_network::neutron::{Cloud, NeutronHelper, Options, Placement};
+//! use manila_network::{Helper, Leases, Request, ShareNetwork, SubnetId, SubnetPool};
+//!
+//! # async fn example(tenant_subnet: SubnetId) -> Result<(), Box<dyn std::error::Error>> {
+//! # let store = Arc::new(manila_network::store::MemoryStore::new());
+//! let placement = Placement::ServiceNetwork(SubnetPool::new("10.254.0.0/16".parse()?, 28)?);
+//! let (cloud, leases) = (Cloud::from_env().await?, Leases::new(store, "filer")?);
+//! let helper = NeutronHelper::managed(cloud, leases, placement, Options::new())?;
+//!
+//! let share_network = ShareNetwork::new("web").subnet(tenant_subnet);
+//! let allocation = helper.allocate(&Request::new("s1").share_network(share_network)).await?;
+//! println!("{} on {}", allocation.addresses[0], allocation.mode.segment);
+//! # Ok(()) }
+//! ```
+//!
+//! Neutron is the record of what the helper made: each port and service network carries a mark in
+//! its `description`, and nothing without that mark is changed or deleted. Managers therefore need
+//! no common store, which holds only the ports that were adopted. Those are never changed, and
+//! releasing their server leaves them in place.
+
+mod attempts;
+pub(crate) mod config;
+mod describe;
+mod manager;
+mod mark;
+mod options;
+mod ports;
+mod service;
+mod target;
+
+use std::marker::PhantomData;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+pub use neutron_client::Cloud;
+pub use neutron_client::neutron::VnicType;
+pub use options::{Binding, Location, Options, Placement, SwitchPort};
+
+use self::config::Credentials;
+use self::manager::Manager;
+use crate::helper::in_order;
+use crate::{
+    Allocation, Error, ErrorKind, Flat, Helper, Leases, Managed, Mode, Request, Result, ServerMode,
+};
+
+/// Gives each address a Neutron port. Cheap to clone.
+#[derive(Debug, Clone)]
+pub struct NeutronHelper<M> {
+    manager: Arc<Manager>,
+    mode: PhantomData<M>,
+}
+
+impl NeutronHelper<Flat> {
+    /// Puts every share server at `location`. A member's credentials are refused.
+    pub fn flat(
+        cloud: Cloud,
+        leases: Leases,
+        location: Location,
+        options: Options,
+    ) -> Result<Self> {
+        Self::new(Credentials::Cloud(cloud), leases, Placement::Configured(location), options)
+    }
+}
+
+impl NeutronHelper<Managed> {
+    /// Puts share servers where `placement` says. Reading segments needs the admin role.
+    pub fn managed(
+        cloud: Cloud,
+        leases: Leases,
+        placement: Placement,
+        options: Options,
+    ) -> Result<Self> {
+        Self::new(Credentials::Cloud(cloud), leases, placement, options)
+    }
+}
+
+impl<M: ServerMode> NeutronHelper<M> {
+    fn new(
+        credentials: Credentials,
+        leases: Leases,
+        placement: Placement,
+        options: Options,
+    ) -> Result<Self> {
+        let managed = M::MODE == Mode::ManagedMultiSvm;
+        let manager = Manager::new(credentials, leases, placement, options, managed)?;
+        Ok(Self { manager: Arc::new(manager), mode: PhantomData })
+    }
+}
+
+#[async_trait]
+impl<M: ServerMode> Helper<M> for NeutronHelper<M> {
+    async fn allocate(&self, request: &Request) -> Result<Allocation<M>> {
+        request.check()?;
+        let adopted = self.manager.leases.of::<M>(&request.server).await?;
+        match adopted.into_iter().find(|it| it.label == request.label) {
+            Some(held) => request.check_count(held.addresses.len()).map(|()| held),
+            None => self.manager.session().await?.allocate(request).await?.in_mode(),
+        }
+    }
+
+    async fn release(&self, server: &str) -> Result<()> {
+        self.manager.leases.release(server).await?;
+        self.manager.session().await?.release(server).await
+    }
+
+    async fn list(&self) -> Result<Vec<Allocation<M>>> {
+        let mut all = self.manager.leases.list().await?;
+        for made in self.manager.session().await?.list().await? {
+            all.push(made.in_mode()?);
+        }
+        Ok(in_order(all))
+    }
+
+    /// The addresses must be those of `manila:share` ports that no helper has made or adopted.
+    async fn adopt(&self, request: &Request, addresses: &[IpAddr]) -> Result<Allocation<M>> {
+        request.clone().count(addresses.len()).check()?;
+        let (subnet, found) = self.manager.session().await?.find(request, addresses).await?;
+        self.manager.leases.on_network(subnet.as_str())?.take(found.in_mode()?).await
+    }
+
+    async fn forget(&self, server: &str) -> Result<()> {
+        self.manager.leases.release(server).await?;
+        self.manager.session().await?.disown(server).await
+    }
+
+    async fn check(&self) -> Result<()> {
+        self.manager.session().await?.check().await?;
+        self.manager.leases.list::<M>().await.map(drop)
+    }
+}
+
+/// The client's error, which says what was being done, becomes the source.
+fn failed(cause: neutron_client::Error) -> Error {
+    use neutron_client::ErrorKind as Cause;
+    let (kind, message) = match cause.kind() {
+        _ if cause.is_exhausted() => (ErrorKind::Exhausted, "the subnet is exhausted"),
+        _ if cause.is_over_quota() => (ErrorKind::OverQuota, "a quota is used up"),
+        Cause::Forbidden => (
+            ErrorKind::Forbidden,
+            "the helper lacks a role: admin, or service for binding profiles",
+        ),
+        Cause::NotFound => (ErrorKind::NotFound, "a resource is missing"),
+        Cause::Ambiguous => (ErrorKind::Conflict, "a name is ambiguous"),
+        Cause::Config => (ErrorKind::Invalid, "the credentials for Neutron are not usable"),
+        _ => (ErrorKind::Service, "a call to Neutron failed"),
+    };
+    Error::new(kind, message).because(cause)
+}

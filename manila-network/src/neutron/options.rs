@@ -1,0 +1,163 @@
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::VnicType;
+use crate::{Segmentation, SubnetPool};
+
+/// Where a managed helper puts share servers.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Placement {
+    /// All on one subnet. A share network must name the same one, or none.
+    Configured(Location),
+    /// On the subnet that the share network names.
+    TenantSubnet,
+    /// On a network that the helper creates for the router of the share network's subnet, attaches
+    /// to that router, and removes after its last server. Its subnet is the first of this pool that
+    /// the router does not have yet.
+    ServiceNetwork(SubnetPool),
+}
+
+/// A subnet, by names or ids.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Location {
+    pub(super) network: Option<String>,
+    pub(super) subnet: Option<String>,
+}
+
+impl Location {
+    /// The only subnet of this network, among the IP versions that are enabled.
+    pub fn network(network: impl Into<String>) -> Self {
+        Self { network: Some(network.into()), subnet: None }
+    }
+
+    /// This subnet, on whichever network.
+    pub fn subnet(subnet: impl Into<String>) -> Self {
+        Self { network: None, subnet: Some(subnet.into()) }
+    }
+
+    /// This subnet of this network.
+    pub fn new(network: impl Into<String>, subnet: impl Into<String>) -> Self {
+        Self { network: Some(network.into()), subnet: Some(subnet.into()) }
+    }
+}
+
+/// What a [`NeutronHelper`](super::NeutronHelper) can do without being told.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Options {
+    pub(super) cluster: String,
+    pub(super) physical_network: Option<String>,
+    pub(super) service_segmentation: Option<Segmentation>,
+    pub(super) port_security: Option<bool>,
+    pub(super) ip_versions: Vec<u8>,
+    pub(super) binding: Option<Binding>,
+    /// Nobody chose flat mode, so a VLAN must not be passed over.
+    pub(super) flat_is_assumed: bool,
+}
+
+impl Options {
+    /// Unbound ports of either IP version, in the cluster `default`.
+    pub fn new() -> Self {
+        Self {
+            cluster: "default".to_owned(),
+            physical_network: None,
+            service_segmentation: None,
+            port_security: None,
+            ip_versions: vec![4, 6],
+            binding: None,
+            flat_is_assumed: false,
+        }
+    }
+
+    /// Names the set of share managers that may release each other's servers.
+    pub fn cluster(self, cluster: impl Into<String>) -> Self {
+        Self { cluster: cluster.into(), ..self }
+    }
+
+    /// The physical network that the storage is wired to. It chooses among a network's segments,
+    /// and carries service networks that are VLANs.
+    pub fn physical_network(self, name: impl Into<String>) -> Self {
+        Self { physical_network: Some(name.into()), ..self }
+    }
+
+    /// The type of the service networks, in place of the cloud's default.
+    pub fn service_segmentation(self, segmentation: Segmentation) -> Self {
+        Self { service_segmentation: Some(segmentation), ..self }
+    }
+
+    /// Whether the ports' project's default security group applies to them. Unless this is set,
+    /// it does not on a service network, and on any other the network decides.
+    pub fn port_security(self, enabled: bool) -> Self {
+        Self { port_security: Some(enabled), ..self }
+    }
+
+    /// The IP versions, 4 and 6, whose subnets may be used.
+    pub fn ip_versions(self, versions: &[u8]) -> Self {
+        Self { ip_versions: versions.to_vec(), ..self }
+    }
+
+    /// Binds every port to a host.
+    pub fn binding(self, binding: Binding) -> Self {
+        Self { binding: Some(binding), ..self }
+    }
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// How ports are bound.
+///
+/// An allocation waits until its ports are `ACTIVE`, unless they are [`VnicType::Normal`]: such a
+/// port comes up only when the driver has plugged it. A binding that fails undoes the allocation.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Binding {
+    pub(super) host: String,
+    pub(super) vnic_type: VnicType,
+    pub(super) switch_ports: Vec<SwitchPort>,
+    pub(super) timeout: Duration,
+}
+
+impl Binding {
+    /// Binds to `host`, and waits for up to five minutes.
+    pub fn new(host: impl Into<String>, vnic_type: VnicType) -> Self {
+        let timeout = Duration::from_secs(300);
+        Self { host: host.into(), vnic_type, switch_ports: Vec::new(), timeout }
+    }
+
+    /// Adds a switch port to `binding:profile`, which needs the service role.
+    pub fn switch_port(mut self, switch_port: SwitchPort) -> Self {
+        self.switch_ports.push(switch_port);
+        self
+    }
+
+    /// How long to wait for each port.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+}
+
+/// Where the storage is cabled to: one item of `local_link_information`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct SwitchPort {
+    switch_id: String,
+    port_id: String,
+    switch_info: BTreeMap<String, String>,
+}
+
+impl SwitchPort {
+    /// A switch, its port, and whatever else its mechanism driver needs.
+    pub fn new(
+        switch_id: impl Into<String>,
+        port_id: impl Into<String>,
+        switch_info: BTreeMap<String, String>,
+    ) -> Self {
+        Self { switch_id: switch_id.into(), port_id: port_id.into(), switch_info }
+    }
+}

@@ -1,0 +1,185 @@
+//! From a request to the subnet, or the router, that its share server belongs to.
+
+use neutron_client::RouterId;
+use neutron_client::neutron::{
+    Network, PortFilter, RbacAction, RbacPolicyFilter, Subnet, SubnetFilter,
+};
+
+use super::manager::Session;
+use super::{Location, Placement, failed};
+use crate::subnet::ip_version;
+use crate::{
+    Error, ErrorKind, NetworkId, ProjectId, Request, Result, Segmentation, ShareNetwork, SubnetId,
+    SubnetPool,
+};
+
+const ROUTER_INTERFACES: [&str; 3] = [
+    "network:router_interface",
+    "network:router_interface_distributed",
+    "network:ha_router_replicated_interface",
+];
+
+pub(super) enum Target {
+    Subnet(Site),
+    Router(Router),
+}
+
+/// Where a port is made, and for whom.
+#[derive(Clone)]
+pub(super) struct Site {
+    pub(super) network: NetworkId,
+    pub(super) subnet: SubnetId,
+    pub(super) external: bool,
+    pub(super) project: Option<ProjectId>,
+}
+
+/// A tenant's router, which has or needs a service network.
+pub(super) struct Router {
+    pub(super) id: RouterId,
+    pub(super) pool: SubnetPool,
+    project: Option<ProjectId>,
+}
+
+impl Site {
+    pub(super) fn at(&self, network: NetworkId, subnet: SubnetId) -> Self {
+        Self { network, subnet, ..self.clone() }
+    }
+}
+
+impl Router {
+    pub(super) fn site(&self, network: NetworkId, subnet: SubnetId) -> Site {
+        Site { network, subnet, external: false, project: self.project.clone() }
+    }
+}
+
+impl Session<'_> {
+    pub(super) async fn target(&self, request: &Request) -> Result<Target> {
+        let asked_for = request.share_network.as_ref();
+        let mut project = asked_for.and_then(|it| it.project.clone());
+        let (network, subnet) = if let Placement::Configured(location) = self.placement {
+            let (network, subnet) = self.locate(location).await?;
+            if let Some(asked_for) = asked_for.filter(|_| self.managed)
+                && (asked_for.network.is_some_and(|id| id != network.id)
+                    || asked_for.subnet.is_some_and(|id| id != subnet.id))
+            {
+                let (backend, name) = (self.backend, &asked_for.name);
+                let message = format!("{backend} serves only subnet {}, not {name}'s", subnet.id);
+                return Err(Error::invalid(message));
+            }
+            (network, subnet)
+        } else {
+            let (network, subnet) = self.tenants(request.required_share_network()?).await?;
+            project = project.or_else(|| network.project_id.clone());
+            (network, subnet)
+        };
+        Ok(match *self.placement {
+            Placement::ServiceNetwork(pool) => {
+                Target::Router(Router { id: self.router_of(&subnet).await?, pool, project })
+            }
+            _ => {
+                let external = network.is_external();
+                Target::Subnet(Site { network: network.id, subnet: subnet.id, external, project })
+            }
+        })
+    }
+
+    pub(super) async fn locate(&self, location: &Location) -> Result<(Network, Subnet)> {
+        let (networks, subnets) = (self.neutron.networks(), self.neutron.subnets());
+        let wanted = location.subnet.as_deref();
+        let (network, candidates) = match &location.network {
+            Some(network) => {
+                let network = networks.find(network).await.map_err(failed)?;
+                let on_it = subnets.list_all(&SubnetFilter::new().network(network.id)).await;
+                let mut on_it = on_it.map_err(failed)?;
+                let is =
+                    |it: &Subnet, wanted: &str| wanted == it.name || wanted.parse() == Ok(it.id);
+                on_it.retain(|it| wanted.is_none_or(|wanted| is(it, wanted)));
+                (network, on_it)
+            }
+            None => {
+                let subnet = subnets.find(wanted.unwrap_or_default()).await.map_err(failed)?;
+                (networks.get(subnet.network_id).await.map_err(failed)?, vec![subnet])
+            }
+        };
+        self.refuse_to_drop_a_vlan(&network)?;
+
+        let mut usable = candidates.into_iter().filter(|it| self.serves(ip_version(it.cidr)));
+        let id = network.id;
+        match (usable.next(), usable.next()) {
+            (Some(subnet), None) => Ok((network, subnet)),
+            (Some(_), Some(_)) => {
+                Err(Error::invalid(format!("network {id} has several subnets; name one by its id")))
+            }
+            (None, _) => {
+                let subnet = wanted.map_or("subnet".to_owned(), |name| format!("subnet {name}"));
+                let message = format!("network {id} has no {subnet} of an IP version in use here");
+                Err(Error::new(ErrorKind::NotFound, message))
+            }
+        }
+    }
+
+    fn serves(&self, version: u8) -> bool {
+        self.options.ip_versions.contains(&version)
+            && match self.placement {
+                Placement::ServiceNetwork(pool) => ip_version(pool.block) == version,
+                _ => true,
+            }
+    }
+
+    fn refuse_to_drop_a_vlan(&self, network: &Network) -> Result<()> {
+        let segments = network.provider_segments();
+        let vlan = Segmentation::Vlan.as_str();
+        if self.options.flat_is_assumed
+            && segments.iter().any(|it| it.network_type.as_str() == vlan)
+        {
+            return Err(Error::invalid(format!(
+                "network {} is a VLAN: set mode = managed_multi_svm if the driver must tag its \
+                 frames, or mode = flat_multi_svm if a switch does",
+                network.id
+            )));
+        }
+        Ok(())
+    }
+
+    async fn tenants(&self, share_network: &ShareNetwork) -> Result<(Network, Subnet)> {
+        let ShareNetwork { name, network, subnet, project, public, .. } = share_network;
+        if !share_network.names_a_network() {
+            return Err(Error::invalid(format!("share network {name} names no network or subnet")));
+        }
+        let (network, subnet) = (network.map(|id| id.to_string()), subnet.map(|id| id.to_string()));
+        let (network, subnet) = self.locate(&Location { network, subnet }).await?;
+        // The helper's credentials reach every network, but a tenant's word must not.
+        if let Some(project) = project.as_ref().filter(|_| !public)
+            && network.project_id.as_ref() != Some(project)
+            && !self.is_shared_with(network.id, project).await?
+        {
+            let message = format!("project {project} may not use the network of {name}");
+            return Err(Error::new(ErrorKind::Forbidden, message));
+        }
+        Ok((network, subnet))
+    }
+
+    async fn is_shared_with(&self, network: NetworkId, project: &ProjectId) -> Result<bool> {
+        let filter = RbacPolicyFilter::new().object(network);
+        let policies = self.neutron.rbac_policies().list_all(&filter).await.map_err(failed)?;
+        let mut shares = policies.iter().filter(|it| it.action == RbacAction::Shared);
+        Ok(shares.any(|it| {
+            it.object_id == network.as_str() && ["*", project.as_str()].contains(&&*it.target)
+        }))
+    }
+
+    /// The router that the subnet's hosts send to.
+    async fn router_of(&self, subnet: &Subnet) -> Result<RouterId> {
+        let filter = PortFilter::new().network(subnet.network_id).device_owners(ROUTER_INTERFACES);
+        let interfaces = self.neutron.ports().list_all(&filter).await.map_err(failed)?;
+        let mut gateways = interfaces.iter().filter(|it| {
+            it.fixed_ips
+                .iter()
+                .any(|ip| ip.subnet_id == subnet.id && Some(ip.ip_address) == subnet.gateway_ip)
+        });
+        gateways.find_map(|port| port.device_id.parse().ok()).ok_or_else(|| {
+            let message = format!("subnet {} has no router as its gateway", subnet.id);
+            Error::new(ErrorKind::NotFound, message)
+        })
+    }
+}
