@@ -29,11 +29,21 @@ impl<K: Creatable + Listable> Api<K> {
     ///
     /// Two calls at once with the same key can each create one.
     pub async fn create_or_adopt(&self, body: &K::Create, key: &K::Filter) -> Result<K> {
+        self.create_once(body, key, true).await
+    }
+
+    /// Like [`create_or_adopt`](Self::create_or_adopt), for a `key` that is known to match nothing
+    /// yet, such as a random name. It looks only after a lost reply, and so takes one request.
+    pub async fn create_new(&self, body: &K::Create, key: &K::Filter) -> Result<K> {
+        self.create_once(body, key, false).await
+    }
+
+    async fn create_once(&self, body: &K::Create, key: &K::Filter, may_exist: bool) -> Result<K> {
         let collection = self.collection.start_call();
         let post = || {
             collection.request(Method::Post, "creating", None).json_under(K::KIND.singular, body)
         };
-        let item = collection.create_or_adopt(&post, key.as_ref()).await?;
+        let item = collection.create_or_adopt(&post, key.as_ref(), may_exist).await?;
         collection.decode(item).map_err(|error| error.with_outcome_unknown(true))
     }
 }
@@ -43,12 +53,13 @@ impl Collection {
         &self,
         post: &(dyn Fn() -> Request + Sync),
         key: &Query,
+        may_exist: bool,
     ) -> Result<Value> {
         if !key.is_selective() {
             let error = Error::invalid_input("the key to adopt by matches everything or nothing");
             return Err(error.doing(format!("creating {}", self.describe(true, None))));
         }
-        if let Some(item) = self.only_match(key, "match the key").await? {
+        if may_exist && let Some(item) = self.only_match(key, "match the key").await? {
             return Ok(item);
         }
         let mut lost_replies = 0;
