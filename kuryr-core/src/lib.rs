@@ -1,1 +1,53 @@
 //! Container networking on OpenStack Neutron.
+//!
+//! | Module | Feature | What it does |
+//! |---|---|---|
+//! | `ports` | `ports` | One port lifecycle with warm pools, under every container runtime |
+//! | `source`, `journal`, `placement` | `ports`, `sqlite` | Its seams: how a port is made, what is remembered, where a workload goes |
+//! | `docker` | `docker`, `docker-server` | Docker's network and IPAM protocol |
+//!
+//! The crate starts no runtime and spawns no task: background work is a future for the caller to
+//! spawn. Whatever it creates in Neutron carries an [`Owner`]'s mark, and it deletes nothing else.
+
+// The helpers at the root serve several features, and a build with few leaves some unused.
+#![cfg_attr(not(feature = "docker"), allow(dead_code))]
+
+#[cfg(feature = "docker")]
+pub mod docker;
+mod error;
+#[cfg(feature = "ports")]
+pub mod journal;
+mod lookup;
+mod owner;
+#[cfg(feature = "ports")]
+pub mod placement;
+#[cfg(feature = "ports")]
+pub mod ports;
+mod ranges;
+#[cfg(feature = "ports")]
+pub mod source;
+
+use std::fmt::Display;
+use std::time::Duration;
+
+pub use async_trait::async_trait;
+pub use error::{Error, ErrorKind, Result};
+pub use neutron_client;
+pub use owner::Owner;
+#[cfg(feature = "ports")]
+pub use vif_binding;
+
+/// Sixteen random hex digits. They come from the system, so that two hosts never share a seed.
+fn token() -> String {
+    let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+    format!("{:016x}", high ^ low.rotate_left(32))
+}
+
+/// The pause after this many failures in a row: from half a second, doubling up to half a minute.
+fn backoff(failures: u32) -> Duration {
+    (Duration::from_millis(250) * (1 << failures.min(7))).mul_f64(0.75 + fastrand::f64() / 4.0)
+}
+
+fn join(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+}

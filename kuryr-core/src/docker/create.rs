@@ -1,0 +1,228 @@
+//! Carries out `docker network create`.
+
+use neutron_client::neutron::{
+    self, NetworkCreate, NetworkFilter, Subnet, SubnetCreate, SubnetFilter,
+};
+use serde_json::Value;
+use tracing::warn;
+
+use super::Engine;
+use super::network::{Network, Phase, Slot};
+use super::options::Options;
+use super::pending::Request;
+use super::plan::{self, NewSubnet, Step};
+use super::protocol::{NetworkCall, RawOptions};
+use crate::placement::Placement;
+use crate::{Error, ErrorKind, Result};
+
+/// A network holds 50 tags, and they are its owner's too. Anchors tell of the Docker networks
+/// that come after these.
+const MOST_TAGGED: usize = 8;
+
+impl Engine {
+    pub(super) async fn create_network(&self, call: NetworkCall) -> Result<()> {
+        let id = &call.network_id;
+        if self
+            .find_network(|network| network.id == *id && network.phase == Phase::Ready)
+            .await?
+            .is_some()
+        {
+            return Ok(());
+        }
+        let generic = call.options.get("com.docker.network.generic").and_then(Value::as_object);
+        let mut options =
+            Options::for_network(&generic.cloned().into_iter().flatten().collect::<RawOptions>())?;
+        let requests = self.take_requests(&call)?;
+        for request in &requests {
+            options.merge(&request.options)?;
+        }
+
+        let slot = Slot::new(Network {
+            id: id.clone(),
+            phase: Phase::Creating,
+            pools: requests.iter().map(|request| request.pool.clone()).collect(),
+            options,
+            internal: call.options.get("com.docker.network.internal") == Some(&Value::Bool(true)),
+            adopted: None,
+            tentative: Vec::new(),
+            placement: None,
+            anchor: None,
+        });
+        let _turn = slot.turn.lock().await;
+        if !self.networks.add(&slot) {
+            let id = id.head(12);
+            return Err(Error::new(
+                ErrorKind::InUse,
+                format!("network {id} is being created or removed"),
+            ));
+        }
+        let _alone = self.networks.creating.lock().await;
+
+        let (adopted, steps) = match self.decide(&slot.get().options, &requests).await {
+            Ok(plan) => plan,
+            Err(error) => return self.forget(id).await.and(Err(error)),
+        };
+        let built = self.build(&slot, adopted, steps).await;
+        match &built {
+            Ok(()) => self.warm_up(&slot.get()),
+            // What cannot be undone now, for the same reason, is undone in the background.
+            Err(error) if error.is_transient() => {}
+            Err(_) => self.clear_or_postpone(&slot).await,
+        }
+        built
+    }
+
+    /// The pools that this network was requested with.
+    fn take_requests(&self, call: &NetworkCall) -> Result<Vec<Request>> {
+        let mut requests = Vec::new();
+        for data in call.ipv4.iter().chain(&call.ipv6) {
+            let mut request = self.pending.take(|pool| pool.cidr == data.pool).ok_or_else(|| {
+                Error::invalid(format!(
+                    "{} was not requested from this driver; add --ipam-driver {}, or try again if \
+                     the driver has just restarted",
+                    data.pool,
+                    self.config.owner.instance()
+                ))
+            })?;
+            request.pool.reserved.extend(data.aux_addresses.values().map(|it| it.addr()));
+            request.pool.reserved.sort();
+            request.pool.reserved.dedup();
+            requests.push(request);
+        }
+        if requests.is_empty() {
+            Err(Error::invalid("the network has no subnet"))
+        } else {
+            Ok(requests)
+        }
+    }
+
+    async fn decide(
+        &self,
+        options: &Options,
+        requests: &[Request],
+    ) -> Result<(Option<neutron::Network>, Vec<Step>)> {
+        let observed = self.observe(options).await?;
+        let steps = plan::plan(requests, options, &observed, self.config.owner.instance())?;
+        Ok((observed.network, steps))
+    }
+
+    async fn build(
+        &self,
+        slot: &Slot,
+        adopted: Option<neutron::Network>,
+        steps: Vec<Step>,
+    ) -> Result<()> {
+        self.save(slot, |network| {
+            network.adopted = adopted.as_ref().map(|it| it.id);
+            let new = steps
+                .iter()
+                .filter_map(|it| if let Step::Create(new) = it { Some(new) } else { None });
+            network.tentative = new.map(|new| new.cidr).filter(|_| adopted.is_some()).collect();
+        })
+        .await?;
+        let network = slot.get();
+
+        let target = match adopted {
+            Some(target) => target,
+            None => self.create_target(&network).await?,
+        };
+        let mut subnets = Vec::new();
+        for step in steps {
+            subnets.push(match step {
+                Step::Use(subnet) => *subnet,
+                Step::Create(new) => self.create_subnet(&network, &target, &new).await?,
+            });
+        }
+        let mut placement = network.place(&target, &subnets)?;
+        self.apply_policies(&network.options, &mut placement.spec).await?;
+        self.tag(&network, &target).await?;
+
+        let mut done = Network::clone(&network);
+        (done.phase, done.placement, done.tentative) = (Phase::Ready, Some(placement), Vec::new());
+        done.anchor = self.create_anchor(&done).await?;
+        let saved = self.save(slot, |network| *network = done).await;
+        if saved.is_err() {
+            let _ = self.save(slot, |now| *now = Network::clone(&network)).await;
+        }
+        saved
+    }
+
+    /// The mark of what is created for one Docker network.
+    pub(super) fn mark_for(&self, network: &Network) -> String {
+        format!("{} docker={}", self.config.owner, network.id)
+    }
+
+    /// Finds the Neutron network that was created for `network`.
+    pub(super) fn target_of(&self, network: &Network) -> NetworkFilter {
+        NetworkFilter::new().description(self.mark_for(network))
+    }
+
+    async fn create_target(&self, network: &Network) -> Result<neutron::Network> {
+        let mut body =
+            NetworkCreate::new().name(network.neutron_name()).description(self.mark_for(network));
+        body = network.options.mtu()?.into_iter().fold(body, NetworkCreate::mtu);
+        body = network
+            .options
+            .shared()?
+            .filter(|it| *it)
+            .into_iter()
+            .fold(body, NetworkCreate::shared);
+        Ok(self.neutron.networks().create_new(&body, &self.target_of(network)).await?)
+    }
+
+    async fn create_subnet(
+        &self,
+        network: &Network,
+        target: &neutron::Network,
+        new: &NewSubnet,
+    ) -> Result<Subnet> {
+        let mut body = SubnetCreate::new(target.id, new.cidr)
+            .name(format!("kuryr-subnet-{}", new.cidr))
+            .description(self.mark_for(network))
+            .gateway(new.gateway)
+            .allocation_pools(new.allocation_pools.iter().copied())
+            // Neutron's DHCP wants two addresses for itself.
+            .enable_dhcp(
+                self.config.enable_dhcp && new.cidr.max_prefix_len() - new.cidr.prefix_len() >= 2,
+            );
+        body = target.project_id.iter().fold(body, SubnetCreate::project);
+        body = new.subnet_pool.into_iter().fold(body, SubnetCreate::subnet_pool);
+        let key = SubnetFilter::new()
+            .network(target.id)
+            .cidr(new.cidr)
+            .description(self.mark_for(network));
+        Ok(self.neutron.subnets().create_new(&body, &key).await?)
+    }
+
+    /// The tags are for people and for kuryr-libnetwork. Nothing here depends on them, so a
+    /// network that cannot take them is used all the same.
+    async fn tag(&self, network: &Network, target: &neutron::Network) -> Result<()> {
+        if network.others_tagged(&target.tags) >= MOST_TAGGED {
+            return Ok(());
+        }
+        match self.neutron.networks().add_tags(target.id, network.tags()).await {
+            Err(error) if matches!(error.status(), Some(400 | 403 | 409)) => {
+                warn!(%error, "a network is in use without our tags");
+                Ok(())
+            }
+            other => Ok(other?),
+        }
+    }
+}
+
+impl Network {
+    /// Where its containers go, given a subnet for each of its pools.
+    pub(super) fn place(&self, target: &neutron::Network, subnets: &[Subnet]) -> Result<Placement> {
+        let mut placement = Placement::new(target);
+        placement.spec.mtu = self.options.mtu()?.into_iter().fold(placement.spec.mtu, u32::min);
+        for pool in &self.pools {
+            let subnet =
+                subnets.iter().find(|subnet| subnet.cidr == pool.cidr).ok_or_else(|| {
+                    let (id, cidr) = (target.id, pool.cidr);
+                    Error::new(ErrorKind::NotFound, format!("network {id} has no subnet {cidr}"))
+                })?;
+            placement.draw_on(subnet, pool.range.map(Into::into), &pool.reserved);
+        }
+        Ok(placement)
+    }
+}

@@ -1,0 +1,229 @@
+//! What is known of each Docker network, in memory and in the journal.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use neutron_client::SubnetPoolId;
+use neutron_types::{IpNet, NetworkId};
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Mutex, OnceCell, watch};
+
+use super::Engine;
+use super::options::Options;
+use super::pairing::Pairing;
+use super::pending::Pool;
+use super::protocol::DockerId;
+use crate::journal::{self, Journal, Stored};
+use crate::placement::Placement;
+use crate::ports::PortAddress;
+use crate::{Error, ErrorKind, Result};
+
+const LOW_HALF: &str = "kuryr.net.uuid.lh:";
+const HIGH_HALF: &str = "kuryr.net.uuid.uh:";
+const EXISTING: &str = "kuryr.net.existing:";
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Network {
+    pub id: DockerId,
+    pub phase: Phase,
+    /// IPv4 first, in the order in which they serve.
+    pub pools: Vec<Pool>,
+    pub options: Options,
+    /// `--internal`: containers get no default route.
+    pub internal: bool,
+    /// The Neutron network, if it was there before. Otherwise it is ours, and goes when this does.
+    pub adopted: Option<NetworkId>,
+    /// Subnets being added to an adopted network. They stay unless the creation fails.
+    pub tentative: Vec<IpNet>,
+    /// Known once the creation is complete.
+    pub placement: Option<Placement>,
+    pub anchor: Option<SubnetPoolId>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Phase {
+    /// Undone unless a call is still at work on it.
+    Creating,
+    Ready,
+    Removing,
+    /// Docker is done with it, but what we made still serves another engine or a VM.
+    Lingering,
+}
+
+impl Stored for Network {
+    const PREFIX: &'static str = "docker-network/";
+    const VERSION: u32 = 1;
+}
+
+impl Network {
+    pub(super) fn neutron_id(&self) -> Option<NetworkId> {
+        self.adopted.or(self.placement.as_ref().map(|placement| placement.spec.network))
+    }
+
+    /// The name of a Neutron network that we create, as kuryr-libnetwork has it.
+    pub(super) fn neutron_name(&self) -> String {
+        format!("kuryr-net-{}", self.id.head(8))
+    }
+
+    /// kuryr-libnetwork's tags, from the days when a tag could not hold a whole Docker id.
+    pub(super) fn tags(&self) -> Vec<String> {
+        let high = self.id.as_str().get(32..).filter(|high| !high.is_empty());
+        let mut tags = vec![format!("{LOW_HALF}{}", self.id.head(32))];
+        tags.extend(high.map(|high| format!("{HIGH_HALF}{high}")));
+        tags.extend(self.adopted.map(|_| format!("{EXISTING}{}", self.id.head(12))));
+        tags
+    }
+
+    /// How many other Docker networks a Neutron network's `tags` tell of.
+    pub(super) fn others_tagged(&self, tags: &[String]) -> usize {
+        let ids = tags.iter().filter_map(|tag| tag.strip_prefix(LOW_HALF));
+        ids.filter(|id| *id != self.id.head(32)).count()
+    }
+
+    /// What the name of every holder of its ports starts with.
+    pub(super) fn holders(id: &DockerId) -> String {
+        format!("docker/{id}/")
+    }
+
+    /// A new holder, for an address that belongs to no endpoint.
+    pub(super) fn reservation(id: &DockerId) -> String {
+        format!("{}address/{}", Self::holders(id), crate::token())
+    }
+
+    pub(super) fn is_reservation(id: &DockerId, holder: &str) -> bool {
+        holder.strip_prefix(&Self::holders(id)).is_some_and(|rest| rest.starts_with("address/"))
+    }
+
+    pub(super) fn endpoint(id: &DockerId, endpoint: &DockerId) -> String {
+        format!("{}endpoint/{endpoint}", Self::holders(id))
+    }
+
+    /// Whether a container's first address request is for IPv6.
+    pub(super) fn is_v6_only(&self) -> bool {
+        self.pools.iter().all(Pool::is_v6)
+    }
+
+    pub(super) fn is_dual_stack(&self) -> bool {
+        self.pools.iter().any(Pool::is_v6) && !self.is_v6_only()
+    }
+
+    pub(super) fn placement(&self) -> Result<&Placement> {
+        self.placement.as_ref().filter(|_| self.phase == Phase::Ready).ok_or_else(|| {
+            Error::new(ErrorKind::NotFound, format!("network {} is not ready", self.id.head(12)))
+        })
+    }
+
+    /// `ip` on its subnet, if a container may have it.
+    pub(super) fn address_for_container(&self, ip: IpAddr) -> Result<PortAddress> {
+        let refuse = |why: &str| Err(Error::invalid(format!("address {ip} {why}")));
+        match self.placement()?.subnet_of(ip) {
+            None => refuse("lies in none of the network's subnets"),
+            Some(subnet) if subnet.gateway == Some(ip) => refuse("is the subnet's gateway"),
+            Some(_) if self.pools.iter().any(|pool| pool.reserved.contains(&ip)) => {
+                refuse("is reserved by --aux-address")
+            }
+            Some(subnet) => Ok(PortAddress { subnet: subnet.id, ip }),
+        }
+    }
+}
+
+/// One network, with the turns that are taken on it.
+#[derive(Debug)]
+pub(super) struct Slot {
+    record: watch::Sender<Arc<Network>>,
+    /// Held by whoever creates, refreshes or removes the network.
+    pub turn: Mutex<()>,
+    pub pairing: Pairing,
+}
+
+impl Slot {
+    pub(super) fn new(network: Network) -> Arc<Self> {
+        let record = watch::Sender::new(Arc::new(network));
+        Arc::new(Self { record, turn: Mutex::default(), pairing: Pairing::default() })
+    }
+
+    pub(super) fn get(&self) -> Arc<Network> {
+        self.record.borrow().clone()
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Networks {
+    slots: watch::Sender<BTreeMap<DockerId, Arc<Slot>>>,
+    /// Set once the anchors in Neutron have been read.
+    pub recovered: OnceCell<()>,
+    /// Held from the plan of a network to its completion, so that no plan is made on what another
+    /// creation is about to undo.
+    pub creating: Mutex<()>,
+}
+
+impl Networks {
+    pub(super) async fn load(journal: &dyn Journal) -> Result<Self> {
+        let networks = Self::default();
+        for network in journal::load_all::<Network>(journal).await? {
+            networks.add(&Slot::new(network));
+        }
+        Ok(networks)
+    }
+
+    /// False if there is one with that id already.
+    pub(super) fn add(&self, slot: &Arc<Slot>) -> bool {
+        self.slots.send_if_modified(|slots| {
+            Arc::ptr_eq(slots.entry(slot.get().id.clone()).or_insert_with(|| slot.clone()), slot)
+        })
+    }
+
+    pub(super) fn all(&self) -> Vec<Arc<Slot>> {
+        self.slots.borrow().values().cloned().collect()
+    }
+
+    pub(super) fn ready(&self) -> Vec<Arc<Network>> {
+        self.all().iter().map(|slot| slot.get()).filter(|it| it.phase == Phase::Ready).collect()
+    }
+
+    pub(super) fn find(&self, is_it: impl Fn(&Network) -> bool) -> Option<Arc<Slot>> {
+        self.slots.borrow().values().find(|slot| is_it(&slot.get())).cloned()
+    }
+}
+
+impl Engine {
+    /// The network that `is_it` picks, read from its anchor if the journal has been lost.
+    pub(super) async fn find_network(
+        &self,
+        is_it: impl Fn(&Network) -> bool,
+    ) -> Result<Option<Arc<Slot>>> {
+        if self.networks.find(&is_it).is_none() {
+            self.recover_networks().await?;
+        }
+        Ok(self.networks.find(&is_it))
+    }
+
+    pub(super) async fn network(&self, id: &DockerId) -> Result<Arc<Slot>> {
+        self.find_network(|network| network.id == *id).await?.ok_or_else(|| {
+            let id = id.head(12);
+            Error::new(ErrorKind::NotFound, format!("network {id} is unknown to this driver"))
+        })
+    }
+
+    /// Changes a network's record, in memory and then in the journal. The caller has its turn.
+    pub(super) async fn save(&self, slot: &Slot, change: impl FnOnce(&mut Network)) -> Result<()> {
+        slot.record.send_modify(|network| change(Arc::make_mut(network)));
+        let network = slot.get();
+        let change = (Network::key(network.id.as_str()), Some(network.encode()?));
+        self.ports.journal().commit(vec![change]).await
+    }
+
+    pub(super) async fn forget(&self, id: &DockerId) -> Result<()> {
+        self.ports.journal().commit(vec![(Network::key(id.as_str()), None)]).await?;
+        self.networks.slots.send_modify(|slots| drop(slots.remove(id)));
+        Ok(())
+    }
+
+    pub(super) fn warm_up(&self, network: &Network) {
+        if let Ok(placement) = network.placement() {
+            self.ports.keep_warm(&placement.spec);
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! Removes a network, or what a failed creation left of one.
+//!
+//! Docker gives teardown one chance, so whatever fails here is tried again in the background.
+
+use neutron_client::NetworkId;
+use neutron_client::neutron::{self, SubnetFilter};
+use tracing::{info, warn};
+use vif_binding::Presence;
+
+use super::Engine;
+use super::network::{Network, Phase, Slot};
+use super::protocol::NetworkCall;
+use crate::{Owner, Result};
+
+impl Engine {
+    pub(super) async fn delete_network(&self, call: NetworkCall) -> Result<()> {
+        match self.find_network(|network| network.id == call.network_id).await? {
+            Some(slot) => self.remove(&slot).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Fails only if the removal could not be written down.
+    pub(super) async fn remove(&self, slot: &Slot) -> Result<()> {
+        let _turn = slot.turn.lock().await;
+        if slot.get().phase == Phase::Ready {
+            let saved = self.save(slot, |network| network.phase = Phase::Removing).await;
+            self.clear_or_postpone(slot).await;
+            saved?;
+        }
+        Ok(())
+    }
+
+    /// The caller has the slot's turn.
+    pub(super) async fn clear_or_postpone(&self, slot: &Slot) {
+        if let Err(error) = self.clear(slot).await {
+            let (network, error) = (&slot.get().id, format!("{error:#}"));
+            warn!(%network, error, "a network cannot be removed yet");
+        }
+    }
+
+    async fn clear(&self, slot: &Slot) -> Result<()> {
+        let network = slot.get();
+        if network.phase != Phase::Lingering {
+            self.clear_ports(&network).await?;
+        }
+        let is_done = match network.adopted {
+            Some(id) => self.give_back(&network, id).await.map(|()| true)?,
+            None => self.delete_target(&network).await?,
+        };
+        if is_done {
+            self.delete_anchor(&network).await?;
+            self.forget(&network.id).await
+        } else if network.phase != Phase::Lingering {
+            info!(network = %network.id, "a removed network stays in Neutron until nothing uses it");
+            let lingering = Network { phase: Phase::Lingering, ..Network::clone(&network) };
+            self.rewrite_anchor(&lingering).await?;
+            self.save(slot, |network| *network = lingering).await
+        } else {
+            Ok(())
+        }
+    }
+
+    async fn clear_ports(&self, network: &Network) -> Result<()> {
+        let Some(placement) = &network.placement else { return Ok(()) };
+        let (id, holders) = (placement.spec.network, Network::holders(&network.id));
+        let neighbours = self.networks.ready();
+        let neighbours = neighbours.iter().filter_map(|it| it.placement.as_ref());
+        let in_use: Vec<_> =
+            neighbours.map(|it| it.spec.clone()).filter(|it| it.network == id).collect();
+
+        for lease in self.ports.leases(|_, port| port.network == id) {
+            let is_ours =
+                lease.holder.starts_with(&holders) || (lease.is_unclaimed() && in_use.is_empty());
+            // Docker removes no network that a running container is on, so this is only caution.
+            if is_ours && self.ports.check(&lease).await? != Presence::InUse {
+                self.discard(&lease.holder).await?;
+            }
+        }
+        self.ports.drain(|spec| spec.network == id && !in_use.contains(spec)).await
+    }
+
+    /// Leaves an adopted network as it was found, but for the subnets of a finished creation.
+    async fn give_back(&self, network: &Network, id: NetworkId) -> Result<()> {
+        self.untag(network, id).await?;
+        for cidr in &network.tentative {
+            let ours =
+                SubnetFilter::new().network(id).cidr(*cidr).description(self.mark_for(network));
+            for subnet in self.neutron.subnets().list_all(&ours).await? {
+                // After a crash, a second attempt may have come to rely on it.
+                let placements = self.networks.ready();
+                let mut used =
+                    placements.iter().flat_map(|it| &it.placement).flat_map(|it| &it.subnets);
+                if subnet.description == self.mark_for(network) && used.all(|it| it.id != subnet.id)
+                {
+                    match self.neutron.subnets().delete(subnet.id).await {
+                        Err(error) if error.is_in_use() => warn!(%error, "a subnet stays"),
+                        other => other?,
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn untag(&self, network: &Network, id: NetworkId) -> Result<()> {
+        for tag in network.tags() {
+            match self.neutron.networks().remove_tag(id, &tag).await {
+                // Then it could not be added either.
+                Err(error) if error.is_forbidden() => break,
+                other => other?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Deletes the Neutron network that was created for `network`. False while others use it.
+    async fn delete_target(&self, network: &Network) -> Result<bool> {
+        let networks = self.neutron.networks();
+        let mut found = match network.neutron_id() {
+            Some(id) => networks.get_opt(id).await?.into_iter().collect(),
+            None => networks.list_all(&self.target_of(network)).await?,
+        };
+        found.retain(|target| target.description.starts_with(&self.mark_for(network)));
+
+        let mut is_done = true;
+        for target in found {
+            let is_deleted = !self.serves_others(network, &target).await?
+                && match networks.delete(target.id).await {
+                    Err(error) if error.is_in_use() => false,
+                    other => other.map(|()| true)?,
+                };
+            if !is_deleted && network.phase != Phase::Lingering {
+                self.untag(network, target.id).await?;
+            }
+            is_done &= is_deleted;
+        }
+        Ok(is_done)
+    }
+
+    /// Neutron refuses to delete a network with ports, but would take idle Docker networks and
+    /// other people's subnets down with it.
+    async fn serves_others(&self, network: &Network, target: &neutron::Network) -> Result<bool> {
+        let is_adopted_here = self.networks.ready().iter().any(|it| it.adopted == Some(target.id));
+        if is_adopted_here || network.others_tagged(&target.tags) > 0 {
+            return Ok(true);
+        }
+        let known = network.placement.iter().flat_map(|placement| &placement.subnets);
+        if target.subnets.iter().any(|id| known.clone().all(|subnet| subnet.id != *id)) {
+            let subnets =
+                self.neutron.subnets().list_all(&SubnetFilter::new().network(target.id)).await?;
+            let cluster = self.config.owner.cluster();
+            let is_ours = |mark| Owner::from_mark(mark).is_some_and(|it| it.cluster() == cluster);
+            if !subnets.iter().all(|subnet| is_ours(&subnet.description)) {
+                return Ok(true);
+            }
+        }
+        self.is_anchored_by_others(network, target.id).await
+    }
+}

@@ -1,0 +1,138 @@
+use std::error::Error as StdError;
+use std::fmt::{self, Display};
+use std::sync::Arc;
+use std::time::Duration;
+
+/// The result of anything in this crate.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+pub(crate) type Cause = Box<dyn StdError + Send + Sync>;
+
+/// What kind of thing went wrong, and so who can mend it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The request or the configuration cannot work as it stands.
+    Invalid,
+    /// Something that was named does not exist.
+    NotFound,
+    /// The address, MAC or resource that was asked for is someone else's.
+    InUse,
+    /// A subnet, range or subnet pool has nothing left.
+    Exhausted,
+    /// The project's quota is used up.
+    Quota,
+    /// The credentials are wrong, or lack a role.
+    Forbidden,
+    /// Neutron cannot bind a port to this host.
+    BindingFailed,
+    /// The cloud cannot be reached, or is failing. Trying again later may help.
+    Unavailable,
+    /// A wait ran out of time. Trying again later may help.
+    Timeout,
+    /// The cloud refused for some other reason.
+    Cloud,
+    /// The kernel, the switch or a socket on this host failed.
+    Host,
+    /// The journal cannot be read or written.
+    Journal,
+}
+
+/// A failure. `{}` prints what this layer was doing, and `{:#}` adds every cause, on one line.
+#[derive(Debug, Clone)]
+pub struct Error {
+    kind: ErrorKind,
+    /// `None` where the cause already says all there is to say.
+    message: Option<String>,
+    cause: Option<Arc<dyn StdError + Send + Sync>>,
+}
+
+impl Error {
+    /// An error for a port source or journal of your own to return.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: Some(message.into()), cause: None }
+    }
+
+    /// Sets the [`source`](StdError::source).
+    #[must_use]
+    pub fn caused_by(self, cause: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
+        Self { cause: Some(cause.into().into()), ..self }
+    }
+
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Invalid, message)
+    }
+
+    pub(crate) fn timed_out(doing: impl Display, limit: Duration) -> Self {
+        Self::new(ErrorKind::Timeout, format!("{doing} took more than {limit:?}"))
+    }
+
+    /// The same kind of error, with `message` said first.
+    pub(crate) fn within(self, message: impl Into<String>) -> Self {
+        Self::new(self.kind, message).caused_by(self)
+    }
+
+    /// What kind of thing went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// Whether the same call may succeed later with nothing changed.
+    pub fn is_transient(&self) -> bool {
+        matches!(self.kind, ErrorKind::Unavailable | ErrorKind::Timeout)
+    }
+
+    /// The cloud's own error, with its request id, if that is what lies behind this one.
+    pub fn cloud_error(&self) -> Option<&neutron_client::Error> {
+        let cause = self.cause.as_deref()?;
+        cause.downcast_ref().or_else(|| cause.downcast_ref::<Self>()?.cloud_error())
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut line = self.message.clone().or_else(|| Some(self.cause.as_ref()?.to_string()));
+        let line = line.get_or_insert_default();
+        if f.alternate() {
+            for cause in std::iter::successors(self.source(), |&cause| cause.source()) {
+                *line += &format!(": {cause}");
+            }
+        }
+        f.write_str(&line.replace(char::is_control, " "))
+    }
+}
+
+impl StdError for Error {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        let cause: &(dyn StdError + 'static) = self.cause.as_deref()?;
+        if self.message.is_some() { Some(cause) } else { cause.source() }
+    }
+}
+
+impl From<neutron_client::Error> for Error {
+    fn from(error: neutron_client::Error) -> Self {
+        use neutron_client::ErrorKind as Theirs;
+        let kind = match error.kind() {
+            _ if error.is_over_quota() => ErrorKind::Quota,
+            _ if error.is_exhausted() => ErrorKind::Exhausted,
+            _ if error.is_address_taken() || error.is_mac_taken() || error.is_in_use() => {
+                ErrorKind::InUse
+            }
+            _ if error.is_transient() => ErrorKind::Unavailable,
+            Theirs::NotFound => ErrorKind::NotFound,
+            Theirs::Forbidden | Theirs::Authentication => ErrorKind::Forbidden,
+            Theirs::Ambiguous | Theirs::BadRequest | Theirs::Config | Theirs::InvalidInput => {
+                ErrorKind::Invalid
+            }
+            _ => ErrorKind::Cloud,
+        };
+        Self { kind, message: None, cause: Some(Arc::new(error)) }
+    }
+}
+
+#[cfg(feature = "ports")]
+impl From<vif_binding::Error> for Error {
+    fn from(error: vif_binding::Error) -> Self {
+        Self { kind: ErrorKind::Host, message: None, cause: Some(Arc::new(error)) }
+    }
+}

@@ -1,0 +1,111 @@
+//! What the journal says of one port, and the step that follows from it.
+
+use serde::{Deserialize, Serialize};
+use vif_binding::Plugged;
+
+use super::PortSpec;
+use crate::journal::Stored;
+use crate::source::SourcedPort;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Record {
+    /// Chosen before the port exists, and given to it, so that it can be found without its id.
+    pub name: String,
+    pub role: Role,
+    pub wanted: PortSpec,
+    pub made: Option<Made>,
+    /// Plugged, and seen to carry traffic.
+    pub ready: bool,
+    /// Changed or in doubt, and so never given to a second workload.
+    pub single_use: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Role {
+    /// In its pool, or on the way there.
+    Warm,
+    /// The named holder's.
+    Held(String),
+    /// Released, and waiting to be inspected for its pool.
+    Returned,
+    /// To be unplugged and deleted.
+    Doomed,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Made {
+    /// What the port is now.
+    pub spec: PortSpec,
+    pub port: SourcedPort,
+    /// Written before plugging, so that a half-plugged port can be unplugged.
+    pub plugged: Plugged,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Step {
+    Create,
+    Update,
+    Plug,
+    Label,
+    Recycle,
+    Delete,
+}
+
+impl Stored for Record {
+    const PREFIX: &'static str = "port/";
+    const VERSION: u32 = 1;
+}
+
+impl Record {
+    pub(super) fn new(role: Role, wanted: PortSpec) -> Self {
+        let name = format!("kuryr-{}", crate::token());
+        Self { name, role, wanted, made: None, ready: false, single_use: false }
+    }
+
+    pub(super) fn holder(&self) -> Option<&str> {
+        match &self.role {
+            Role::Held(holder) => Some(holder),
+            _ => None,
+        }
+    }
+
+    /// What the port's `device_id` should say.
+    pub(super) fn label(&self, label_ports: bool) -> &str {
+        self.holder().filter(|_| label_ports && !self.is_unclaimed()).unwrap_or_default()
+    }
+
+    pub(super) fn is_unclaimed(&self) -> bool {
+        self.holder().is_some_and(|holder| holder.starts_with(super::UNCLAIMED))
+    }
+
+    pub(super) fn next_step(&self, label_ports: bool) -> Option<Step> {
+        Some(match (&self.role, &self.made) {
+            (Role::Doomed, _) => Step::Delete,
+            (Role::Returned, _) => Step::Recycle,
+            (_, None) => Step::Create,
+            (_, Some(made)) if made.spec != self.wanted => Step::Update,
+            _ if !self.ready => Step::Plug,
+            (_, Some(made)) if label_ports && made.port.label != self.label(true) => Step::Label,
+            _ => return None,
+        })
+    }
+
+    /// Whether a workload could use the port as it is.
+    pub(super) fn is_usable(&self) -> bool {
+        self.ready && self.made.as_ref().is_some_and(|made| made.spec == self.wanted)
+    }
+
+    /// Whether Neutron would refuse `spec` an address or MAC because this port has it.
+    pub(super) fn stands_in_way_of(&self, spec: &PortSpec) -> bool {
+        let port = self.made.as_ref().map(|made| &made.port);
+        let has_address = |address| {
+            self.wanted.pinned().any(|pinned| pinned == address)
+                || port.is_some_and(|port| port.addresses.contains(&address))
+        };
+        let has_mac =
+            |mac| self.wanted.mac == Some(mac) || port.is_some_and(|port| port.mac == mac);
+        self.wanted.network == spec.network
+            && (spec.pinned().any(has_address) || spec.mac.is_some_and(has_mac))
+    }
+}

@@ -1,0 +1,288 @@
+//! Takes every port through its next step.
+//!
+//! Callers only say what they want, in the table; all requests and kernel changes happen here.
+//! That is why a caller's dropped future cannot stop a change halfway.
+
+use std::future::pending;
+use std::task::Poll;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tracing::{debug, warn};
+use vif_binding::Presence;
+
+use super::record::{Made, Record, Role, Step};
+use super::shared::Shared;
+use super::table::{Lane, Table};
+use crate::source::{Order, SourcedPort};
+use crate::{Error, ErrorKind, Result, backoff};
+
+impl Lane {
+    fn of(record: &Record, step: Step) -> Self {
+        match step {
+            Step::Label | Step::Recycle | Step::Delete => Self::Cleanup,
+            _ if record.role == Role::Warm => Self::Refill,
+            _ => Self::Awaited,
+        }
+    }
+
+    /// Creating a port is CPU-bound in Neutron, so more at once would only lengthen each.
+    fn width(self) -> usize {
+        match self {
+            Self::Awaited => 16,
+            Self::Refill => 2,
+            Self::Cleanup => 4,
+        }
+    }
+}
+
+impl Table {
+    /// The steps that can start now, each with the record as it stands.
+    fn start_steps(&mut self, now: Instant) -> Vec<(Step, Record)> {
+        self.balance_pools(now);
+        for name in self.names(|record| record.role == Role::Doomed) {
+            if self.entries.get(&name).is_some_and(|entry| !entry.ordered) {
+                self.remove(&name);
+            }
+        }
+
+        let mut running: Vec<Lane> = self.entries.values().filter_map(|it| it.running).collect();
+        // Finish ports before beginning more.
+        let mut entries: Vec<_> = self.entries.values_mut().collect();
+        entries.sort_by_key(|entry| !entry.ordered);
+        let mut steps = Vec::new();
+        for entry in entries {
+            let Some(step) = entry.record.next_step(self.settings.label_ports) else { continue };
+            let lane = Lane::of(&entry.record, step);
+            let has_room = running.iter().filter(|it| **it == lane).count() < lane.width();
+            if has_room && entry.running.is_none() && entry.retry_at.is_none_or(|at| at <= now) {
+                running.push(lane);
+                entry.running = Some(lane);
+                entry.ordered = true;
+                steps.push((step, entry.record.clone()));
+            }
+        }
+        steps
+    }
+
+    fn finish_step(&mut self, name: &str, step: Step, outcome: Result<()>, now: Instant) {
+        let Some(entry) = self.entries.get_mut(name) else { return };
+        entry.running = None;
+        let Err(error) = outcome else {
+            entry.setbacks = 0;
+            entry.setback = None;
+            if let Some(pool) =
+                self.pools.get_mut(&entry.record.wanted).filter(|_| step == Step::Plug)
+            {
+                pool.setbacks = 0;
+            }
+            return;
+        };
+        warn!(port = name, ?step, error = %format_args!("{error:#}"), "a step failed");
+
+        if matches!(step, Step::Label | Step::Delete) {
+            entry.setbacks += 1;
+            entry.setback = Some(error);
+            entry.retry_at = Some(now + backoff(entry.setbacks));
+            return;
+        }
+        let _ = entry.failure.set(error);
+        let record = &mut entry.record;
+        match &record.made {
+            // The workload keeps the port that it has.
+            Some(made) if step == Step::Update && record.ready && record.holder().is_some() => {
+                record.wanted = made.spec.clone();
+                self.edit(name);
+            }
+            _ => {
+                if let Some(pool) =
+                    self.pools.get_mut(&record.wanted).filter(|_| step != Step::Recycle)
+                {
+                    pool.back_off(now);
+                    // The ports that are queued behind this one would fail in the same way.
+                    let key = record.wanted.clone();
+                    for queued in self.names(|it| it.role == Role::Warm && it.wanted == key) {
+                        if self.entries.get(&queued).is_some_and(|it| !it.ordered) {
+                            self.remove(&queued);
+                        }
+                    }
+                }
+                self.assign(name, Role::Doomed);
+            }
+        }
+    }
+}
+
+/// Reports a step's outcome when it ends, and as a failure if its future is dropped.
+struct Report<'a> {
+    shared: &'a Shared,
+    name: String,
+    step: Step,
+    outcome: Option<Result<()>>,
+}
+
+impl Drop for Report<'_> {
+    fn drop(&mut self) {
+        let stopped = || Err(Error::new(ErrorKind::Unavailable, "the daemon is stopping"));
+        let outcome = self.outcome.take().unwrap_or_else(stopped);
+        self.shared.edit(|table| table.finish_step(&self.name, self.step, outcome, Instant::now()));
+    }
+}
+
+impl Shared {
+    pub(super) async fn run_steps(&self) {
+        let mut steps = FuturesUnordered::new();
+        loop {
+            let timer = self.read(|table| table.next_timer(Instant::now()));
+            let due = self.until(|table| {
+                let now = Instant::now();
+                let due = table.start_steps(now);
+                let is_same = due.is_empty() && table.next_timer(now) == timer;
+                if is_same { Poll::Pending } else { Poll::Ready(due) }
+            });
+            let timer = async {
+                match timer {
+                    Some(at) => sleep_until(at).await,
+                    None => pending().await,
+                }
+            };
+            tokio::select! {
+                due = due => steps.extend(due.into_iter().map(|(step, record)| {
+                    let report = Report { shared: self, name: record.name.clone(), step, outcome: None };
+                    self.take_step(report, record)
+                })),
+                Some(()) = steps.next() => {}
+                () = timer => {}
+            }
+        }
+    }
+
+    /// Saves the changes that no caller waits for.
+    pub(super) async fn keep_saving(&self) {
+        loop {
+            self.once(|table| !table.unsaved.is_empty()).await;
+            if let Err(error) = self.save().await {
+                warn!(error = %format_args!("{error:#}"), "the journal is behind");
+                sleep(backoff(3)).await;
+            }
+        }
+    }
+
+    async fn take_step(&self, mut report: Report<'_>, record: Record) {
+        let step = report.step;
+        debug!(port = record.name, ?step, "taking a step");
+        let work = async {
+            match (step, &record.made) {
+                (Step::Delete, _) => self.delete(&record).await,
+                (Step::Create, _) | (_, None) => self.create(&record).await,
+                (Step::Update, Some(made)) => self.update(&record, made).await,
+                (Step::Plug, Some(made)) => self.plug(&record, made).await,
+                (Step::Label, Some(made)) => self.label(&record, made).await,
+                (Step::Recycle, Some(made)) => self.recycle(&record, made).await,
+            }
+        };
+        // Longer than a caller waits: a source's own deadlines tell better what went wrong.
+        let limit = self.settings.timeout.saturating_mul(2);
+        let late = |_| Err(Error::timed_out(format!("a step for port {}", record.name), limit));
+        report.outcome = Some(timeout(limit, work).await.unwrap_or_else(late));
+    }
+
+    fn change(&self, record: &Record, change: impl FnOnce(&mut Record)) {
+        self.edit(|table| table.edit(&record.name).map(|entry| change(&mut entry.record)));
+    }
+
+    fn order<'a>(&self, record: &'a Record) -> Order<'a> {
+        let label = record.label(self.settings.label_ports);
+        Order { name: &record.name, label, spec: &record.wanted }
+    }
+
+    fn note_made(&self, record: &Record, port: SourcedPort) -> Result<()> {
+        let plugged = self.binder.plan(&port.vif)?;
+        self.change(record, |now| {
+            now.made = Some(Made { spec: record.wanted.clone(), port, plugged })
+        });
+        Ok(())
+    }
+
+    async fn create(&self, record: &Record) -> Result<()> {
+        self.save().await?;
+        self.note_made(record, self.source.create(self.order(record)).await?)
+    }
+
+    async fn update(&self, record: &Record, made: &Made) -> Result<()> {
+        // A bound port's MAC cannot change, and a port must be bound before it is plugged.
+        let replug = record.wanted.mac.is_some_and(|mac| mac != made.port.mac);
+        self.change(record, |now| {
+            now.single_use = true;
+            now.ready &= !replug;
+        });
+        self.save().await?;
+        if replug {
+            self.binder.unplug(&made.plugged).await?;
+        }
+        self.note_made(
+            record,
+            self.source.update(self.order(record), &made.port, &made.spec).await?,
+        )
+    }
+
+    async fn plug(&self, record: &Record, made: &Made) -> Result<()> {
+        self.save().await?;
+        let plugged = self.binder.plug(&made.port.vif).await?;
+        let unwanted =
+            self.once(|table| table.record(&record.name).is_none_or(|it| it.role == Role::Doomed));
+        tokio::select! {
+            ready = self.source.ready(&made.port) => ready?,
+            () = unwanted => return Ok(()),
+        }
+        self.change(record, |now| {
+            now.ready = true;
+            now.made.iter_mut().for_each(|made| made.plugged = plugged.clone());
+        });
+        Ok(())
+    }
+
+    async fn label(&self, record: &Record, made: &Made) -> Result<()> {
+        let order = self.order(record);
+        // If the reply is lost the label is unknown, and must not pass for the old one.
+        self.change(record, |now| now.made.iter_mut().for_each(|it| it.port.label = "?".into()));
+        self.source.label(order, &made.port).await?;
+        self.change(record, |now| {
+            now.made.iter_mut().for_each(|made| made.port.label = order.label.into());
+        });
+        Ok(())
+    }
+
+    async fn recycle(&self, record: &Record, made: &Made) -> Result<()> {
+        let is_clean = self.binder.check(&made.plugged).await? == Presence::Idle
+            && self.source.is_reusable(&made.port).await?;
+        if is_clean {
+            if self.settings.label_ports && !made.port.label.is_empty() {
+                self.label(record, made).await?;
+            }
+            // Plugging again wipes what the last workload did to its end of the link.
+            self.binder.plug(&made.port.vif).await?;
+        }
+        self.edit(|table| {
+            if table.record(&record.name).is_some_and(|now| now.role == Role::Returned) {
+                let is_wanted = is_clean && table.pools.contains_key(&record.wanted);
+                table.assign(&record.name, if is_wanted { Role::Warm } else { Role::Doomed });
+            }
+        });
+        Ok(())
+    }
+
+    async fn delete(&self, record: &Record) -> Result<()> {
+        // Without this a crash could bring back, as warm, a port that Neutron no longer has. But a
+        // full disk must not stop the clean-up, and the link's absence tells the same story.
+        let _ = self.save().await;
+        let made = record.made.as_ref();
+        if let Some(made) = made {
+            self.binder.unplug(&made.plugged).await?;
+        }
+        self.source.delete(self.order(record), made.map(|made| &made.port)).await?;
+        self.edit(|table| table.remove(&record.name));
+        Ok(())
+    }
+}

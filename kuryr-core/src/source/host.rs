@@ -1,0 +1,129 @@
+use std::time::Duration;
+
+use async_trait::async_trait;
+use neutron_client::Neutron;
+use neutron_client::neutron::{Port, PortUpdate, Status};
+use vif_binding::Vif;
+
+use super::marked::MarkedPorts;
+use super::{Order, PortSource, SourcedPort};
+use crate::ports::PortSpec;
+use crate::{Error, ErrorKind, Owner, Result};
+
+const NEEDS_ROLE: &str = "binding a port to a host needs the admin or service role";
+
+/// Ports that are bound to this host, as a hypervisor's are. Needs the admin or service role.
+#[derive(Debug)]
+pub struct HostPorts {
+    ports: MarkedPorts,
+    host: String,
+    active_within: Duration,
+}
+
+impl HostPorts {
+    /// Binds to `owner`'s host, which must be the name that Neutron's agent or OVN's chassis has.
+    pub fn new(neutron: Neutron, owner: Owner) -> Result<Self> {
+        let host = owner.host().ok_or_else(|| Error::invalid(format!("{owner} names no host")))?;
+        Ok(Self {
+            host: host.to_owned(),
+            ports: MarkedPorts::new(neutron, owner),
+            active_within: Duration::from_secs(45),
+        })
+    }
+
+    /// How long a plugged port may take to become ACTIVE. 45 s by default.
+    #[must_use]
+    pub fn active_within(self, limit: Duration) -> Self {
+        Self { active_within: limit, ..self }
+    }
+
+    /// Neutron reports a failed binding inside a successful reply.
+    fn bound(&self, port: &Port, spec: &PortSpec) -> Result<SourcedPort> {
+        match &port.vif_type {
+            None => Err(Error::new(ErrorKind::Forbidden, NEEDS_ROLE)),
+            Some(_) if port.is_bound() => Ok(sourced(port, spec.mtu)),
+            Some(vif_type) => Err(Error::new(
+                ErrorKind::BindingFailed,
+                format!(
+                    "Neutron cannot bind a port on network {} to host {:?} ({vif_type}): no live \
+                     agent or chassis of that name reaches the network",
+                    port.network_id, self.host
+                ),
+            )),
+        }
+    }
+}
+
+fn sourced(port: &Port, mtu: u32) -> SourcedPort {
+    let vif_type = port.vif_type.as_ref().map_or("unbound", |it| it.as_str());
+    let mut vif = Vif::new(port.id, port.network_id, port.mac_address, vif_type)
+        .mtu(mtu)
+        .details(port.vif_details.clone().unwrap_or_default())
+        .profile(port.profile.clone().unwrap_or_default());
+    vif = port.vnic_type.iter().fold(vif, |vif, kind| vif.vnic_type(kind.as_str()));
+    SourcedPort::new(port, port.project_id.clone().into_iter().fold(vif, Vif::project))
+}
+
+/// A member is refused another project's id before the binding is even looked at.
+fn name_the_role(error: Error) -> Error {
+    let is_about_roles = |it: &neutron_client::Error| {
+        it.is_forbidden() || (it.status() == Some(400) && it.message().contains("admin"))
+    };
+    match error.cloud_error().is_some_and(is_about_roles) {
+        true => Error::new(ErrorKind::Forbidden, NEEDS_ROLE).caused_by(error),
+        false => error,
+    }
+}
+
+#[async_trait]
+impl PortSource for HostPorts {
+    async fn create(&self, order: Order<'_>) -> Result<SourcedPort> {
+        // Bound before it is plugged: the other way round, it carries traffic but stays DOWN.
+        let port = self.ports.create(order, |body| body.host(&self.host)).await;
+        self.bound(&port.map_err(name_the_role)?, order.spec)
+    }
+
+    async fn update(
+        &self,
+        order: Order<'_>,
+        port: &SourcedPort,
+        was: &PortSpec,
+    ) -> Result<SourcedPort> {
+        let ports = self.ports.neutron.ports();
+        let mut change = order.changes(port, was);
+        if order.spec.mac.is_some_and(|mac| mac != port.mac) {
+            ports.update(port.id, &PortUpdate::new().clear_host()).await?;
+            change = change.host(&self.host);
+        }
+        if change.is_empty() {
+            return Ok(port.clone());
+        }
+        self.bound(&ports.update(port.id, &change).await?, order.spec)
+    }
+
+    async fn label(&self, order: Order<'_>, port: &SourcedPort) -> Result<()> {
+        self.ports.label(order, port).await
+    }
+
+    async fn ready(&self, port: &SourcedPort) -> Result<()> {
+        let ports = self.ports.neutron.ports();
+        let wait = ports.wait(port.id, Port::is_active).timeout(self.active_within);
+        let has_failed = |port: &Port| port.status == Status::Error || port.is_binding_failed();
+        wait.fail_if(has_failed).await.map(drop).map_err(|error| {
+            Error::from(error).within("the port was plugged, but Neutron did not see it come up")
+        })
+    }
+
+    async fn is_reusable(&self, port: &SourcedPort) -> Result<bool> {
+        self.ports.is_untouched(port).await
+    }
+
+    async fn delete(&self, order: Order<'_>, port: Option<&SourcedPort>) -> Result<()> {
+        self.ports.delete(order, port).await
+    }
+
+    async fn list(&self) -> Result<Vec<SourcedPort>> {
+        let ports = self.ports.list().await?;
+        Ok(ports.iter().map(|(port, mtu)| sourced(port, *mtu)).collect())
+    }
+}

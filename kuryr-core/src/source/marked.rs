@@ -1,0 +1,199 @@
+//! The requests that every kind of source makes, for ports that carry one owner's mark.
+
+use std::collections::BTreeSet;
+
+use neutron_client::Neutron;
+use neutron_client::neutron::{
+    FixedIpSpec, FloatingIpFilter, NetworkFilter, Port, PortCreate, PortFilter, PortUpdate,
+};
+use serde_json::json;
+use tracing::warn;
+
+use super::addresses::{AddressBook, Search};
+use super::{Order, SourcedPort};
+use crate::ports::PortSpec;
+use crate::{Owner, Result};
+
+/// What Kuryr's ports have always had, and what operators' scripts look for.
+const DEVICE_OWNER: &str = "compute:kuryr";
+
+#[derive(Debug)]
+pub(super) struct MarkedPorts {
+    pub neutron: Neutron,
+    pub owner: Owner,
+    book: AddressBook,
+}
+
+impl Order<'_> {
+    /// OVN answers for a `dns_name` only if the port has a `device_id`.
+    fn device_id(&self) -> &str {
+        if self.label.is_empty() && self.spec.dns_name.is_some() { self.name } else { self.label }
+    }
+
+    /// The change from a port that was made to `was`.
+    pub(super) fn changes(&self, port: &SourcedPort, was: &PortSpec) -> PortUpdate {
+        let (spec, mut change) = (self.spec, PortUpdate::new());
+        if spec.pinned().any(|address| !port.addresses.contains(&address)) {
+            let replaced = spec.addresses.iter().filter(|entry| entry.exactly.is_some());
+            let kept = port.addresses.iter().copied();
+            let kept = kept.filter(|old| !replaced.clone().any(|entry| entry.draws_on(old.subnet)));
+            let all = kept.filter(|old| spec.pinned().all(|it| it != *old)).chain(spec.pinned());
+            change = change.fixed_ips(all.map(|it| FixedIpSpec::from((it.subnet, it.ip))));
+        }
+        if let Some(mac) = spec.mac.filter(|mac| *mac != port.mac) {
+            change = change.mac_address(mac);
+        }
+        if let Some(groups) =
+            spec.security_groups.as_ref().filter(|_| spec.security_groups != was.security_groups)
+        {
+            change = change.security_groups(groups.iter().copied());
+        }
+        if spec.qos_policy != was.qos_policy {
+            change = match spec.qos_policy {
+                Some(policy) => change.qos_policy(policy),
+                None => change.clear_qos_policy(),
+            };
+        }
+        if spec.dns_name != was.dns_name {
+            change = change
+                .dns_name(spec.dns_name.clone().unwrap_or_default())
+                .device_id(self.device_id());
+        }
+        change
+    }
+}
+
+impl MarkedPorts {
+    pub(super) fn new(neutron: Neutron, owner: Owner) -> Self {
+        Self { neutron, owner, book: AddressBook::default() }
+    }
+
+    fn named(&self, order: Order<'_>) -> PortFilter {
+        PortFilter::new().network(order.spec.network).name(order.name)
+    }
+
+    /// Creates the port in one write. `finish` adds what is particular to the source.
+    pub(super) async fn create(
+        &self,
+        order: Order<'_>,
+        finish: impl FnOnce(PortCreate) -> PortCreate,
+    ) -> Result<Port> {
+        let spec = order.spec;
+        let mut body = PortCreate::new(spec.network)
+            .name(order.name)
+            .description(self.owner.mark())
+            .device_owner(DEVICE_OWNER)
+            .device_id(order.device_id());
+        body = spec.project.iter().fold(body, PortCreate::project);
+        body = spec.mac.into_iter().fold(body, PortCreate::mac_address);
+        body = spec.qos_policy.into_iter().fold(body, PortCreate::qos_policy);
+        body = spec.dns_name.iter().fold(body, PortCreate::dns_name);
+        body = spec.security_groups.clone().into_iter().fold(body, PortCreate::security_groups);
+        let body = finish(body);
+
+        let (ports, mut search) = (self.neutron.ports(), Search::new(spec));
+        loop {
+            let body = body.clone().fixed_ips(search.next(&self.neutron, &self.book).await?);
+            match ports.create_new(&body, &self.named(order)).await {
+                Ok(port) => return Ok(port),
+                Err(error) => search.refused(error)?,
+            }
+        }
+    }
+
+    pub(super) async fn label(&self, order: Order<'_>, port: &SourcedPort) -> Result<()> {
+        let change = PortUpdate::new().device_id(order.device_id());
+        match self.neutron.ports().update(port.id, &change).await {
+            Err(error) if !error.is_not_found() => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether nobody has changed the port, or tied a floating IP or a forwarding to it.
+    pub(super) async fn is_untouched(&self, port: &SourcedPort) -> Result<bool> {
+        let now = self.neutron.ports().get_opt(port.id).await?;
+        if now.is_none_or(|now| {
+            fingerprint(&now) != port.fingerprint || !self.owner.made(&now.description)
+        }) {
+            return Ok(false);
+        }
+        // Neither shows on the port itself, and both must be in the port's project.
+        let in_project =
+            port.project.iter().fold(FloatingIpFilter::new(), FloatingIpFilter::project);
+        match self.neutron.floating_ips().list_all(&in_project).await {
+            Ok(all) => Ok(!all.iter().any(|floating| {
+                floating.port_id == Some(port.id)
+                    || floating
+                        .port_forwardings
+                        .iter()
+                        .filter_map(|it| it.internal_ip_address)
+                        .any(|ip| port.has(ip))
+            })),
+            Err(error) if error.status() == Some(404) => Ok(true),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// The order's port as it is now, if it exists and is still ours.
+    pub(super) async fn find(
+        &self,
+        order: Order<'_>,
+        port: Option<&SourcedPort>,
+    ) -> Result<Vec<Port>> {
+        let mut found = match port {
+            Some(port) => self.neutron.ports().get_opt(port.id).await?.into_iter().collect(),
+            None => self.neutron.ports().list_all(&self.named(order)).await?,
+        };
+        found.retain(|it| port.is_some() || it.name == order.name);
+        for foreign in found.extract_if(.., |port| !self.owner.made(&port.description)) {
+            warn!(port = %foreign.id, "a port has lost our mark, and is left alone");
+        }
+        Ok(found)
+    }
+
+    pub(super) async fn delete(&self, order: Order<'_>, port: Option<&SourcedPort>) -> Result<()> {
+        for found in self.find(order, port).await? {
+            self.neutron.ports().delete(found.id).await?;
+        }
+        self.book.forget(port.map_or(&[], |port| &port.addresses)).await;
+        Ok(())
+    }
+
+    /// Each port with the MTU of its network.
+    pub(super) async fn list(&self) -> Result<Vec<(Port, u32)>> {
+        let filter = PortFilter::new().description(self.owner.mark());
+        let mut ports = self.neutron.ports().list_all(&filter).await?;
+        // A router's interface is a port too, but no workload's.
+        ports.retain(|it| self.owner.made(&it.description) && it.name.starts_with("kuryr-"));
+
+        let ids: BTreeSet<_> = ports.iter().map(|port| port.network_id).collect();
+        let networks = self.neutron.networks().list_all(&NetworkFilter::new().ids(ids)).await?;
+        let with_mtu = |port: Port| {
+            let mtu = networks.iter().find(|it| it.id == port.network_id).and_then(|it| it.mtu);
+            (port, mtu.unwrap_or(PortSpec::DEFAULT_MTU))
+        };
+        Ok(ports.into_iter().map(with_mtu).collect())
+    }
+}
+
+/// Everything that decides what the port lets a workload do, in an order of our own.
+pub(super) fn fingerprint(port: &Port) -> String {
+    fn sorted(items: impl Iterator<Item = impl ToString>) -> Vec<String> {
+        let mut items: Vec<_> = items.map(|item| item.to_string()).collect();
+        items.sort();
+        items
+    }
+    json!([
+        port.mac_address,
+        sorted(port.addresses()),
+        sorted(port.security_groups.iter()),
+        sorted(port.allowed_address_pairs.iter().map(|pair| pair.ip_address)),
+        port.port_security_enabled,
+        port.admin_state_up,
+        port.qos_policy_id,
+        port.dns_name.as_deref().unwrap_or_default(),
+        port.host(),
+        port.trunk_details.is_some(),
+    ])
+    .to_string()
+}

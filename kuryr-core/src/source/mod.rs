@@ -1,0 +1,120 @@
+//! How a port is made, when it is ready, and whether it can be pooled.
+//!
+//! [`HostPorts`] binds ports to the host that the daemon runs on.
+
+mod addresses;
+mod host;
+mod marked;
+
+use std::fmt::Debug;
+use std::net::IpAddr;
+
+use async_trait::async_trait;
+pub use host::HostPorts;
+use neutron_client::{MacAddr, NetworkId, PortId, ProjectId, SecurityGroupId};
+use serde::{Deserialize, Serialize};
+use vif_binding::Vif;
+
+use crate::Result;
+use crate::ports::{PortAddress, PortSpec};
+
+/// One way of getting ports from Neutron.
+///
+/// Any call may be cut short by a crash. Whatever a failed [`create`](Self::create) or
+/// [`update`](Self::update) leaves behind, [`delete`](Self::delete) must find.
+#[async_trait]
+pub trait PortSource: Debug + Send + Sync {
+    /// Makes a port that can be plugged, with its owner's mark on it from the first request.
+    async fn create(&self, order: Order<'_>) -> Result<SourcedPort>;
+
+    /// Changes a port that was made to the spec `was`. For a new MAC, it has been unplugged.
+    async fn update(
+        &self,
+        order: Order<'_>,
+        port: &SourcedPort,
+        was: &PortSpec,
+    ) -> Result<SourcedPort>;
+
+    /// Sets a port's label to the order's.
+    async fn label(&self, order: Order<'_>, port: &SourcedPort) -> Result<()>;
+
+    /// Waits, with a deadline, until a plugged port carries traffic.
+    async fn ready(&self, port: &SourcedPort) -> Result<()>;
+
+    /// Whether a released port is still as it was made, with nothing else tied to it.
+    async fn is_reusable(&self, port: &SourcedPort) -> Result<bool>;
+
+    /// Removes an unplugged port. With `None`, it is not known whether the order was carried out.
+    /// A port that is gone is a success, and one that has lost the mark is left alone.
+    async fn delete(&self, order: Order<'_>, port: Option<&SourcedPort>) -> Result<()>;
+
+    /// Every port that has this daemon's mark.
+    async fn list(&self) -> Result<Vec<SourcedPort>>;
+}
+
+/// The port that a source is asked for.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Order<'a> {
+    /// Unique, and in the journal before the source hears of it: the key to find the port by.
+    pub name: &'a str,
+    /// Its holder's name, to keep with the port. Usually empty.
+    pub label: &'a str,
+    /// What it should be.
+    pub spec: &'a PortSpec,
+}
+
+/// A port as its source reports it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SourcedPort {
+    /// Neutron's id.
+    pub id: PortId,
+    /// The name of its order.
+    pub name: String,
+    /// The label of its order.
+    pub label: String,
+    /// Its network.
+    pub network: NetworkId,
+    /// Its project.
+    pub project: Option<ProjectId>,
+    /// Its MAC address.
+    pub mac: MacAddr,
+    /// Its addresses.
+    pub addresses: Vec<PortAddress>,
+    /// Its security groups.
+    pub security_groups: Vec<SecurityGroupId>,
+    /// Whether it was plugged somewhere when Neutron reported it.
+    pub is_active: bool,
+    /// Text that changes whenever someone changes what the port lets a workload do.
+    pub fingerprint: String,
+    /// How to plug it.
+    pub vif: Vif,
+}
+
+impl SourcedPort {
+    /// A Neutron port that is plugged as `vif` says.
+    pub fn new(port: &neutron_client::neutron::Port, vif: Vif) -> Self {
+        let addresses = port.fixed_ips.iter();
+        Self {
+            id: port.id,
+            name: port.name.clone(),
+            label: if port.device_id == port.name { String::new() } else { port.device_id.clone() },
+            network: port.network_id,
+            project: port.project_id.clone(),
+            mac: port.mac_address,
+            addresses: addresses
+                .map(|it| PortAddress { subnet: it.subnet_id, ip: it.ip_address })
+                .collect(),
+            security_groups: port.security_groups.clone(),
+            is_active: port.is_active(),
+            fingerprint: marked::fingerprint(port),
+            vif,
+        }
+    }
+
+    /// Whether `ip` is one of its addresses.
+    pub fn has(&self, ip: IpAddr) -> bool {
+        self.addresses.iter().any(|address| address.ip == ip)
+    }
+}

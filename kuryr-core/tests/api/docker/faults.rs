@@ -1,0 +1,195 @@
+//! Bad input, failed steps, crashes and a lost state directory.
+
+use kuryr_core::docker::Driver;
+use kuryr_core::vif_binding::Presence;
+use neutron_fake::{Calls, Fault, Service};
+use serde_json::json;
+
+use super::{Engine, Net, adopting, assert_says, new_id};
+use crate::world::{World, eventually, impatient, warm};
+
+#[tokio::test]
+async fn a_request_that_is_no_call_gets_one_line_and_a_status() {
+    let world = World::new().await;
+    let engine = Engine::start(&world, warm(0)).await;
+    let (huge, deep) =
+        (vec![b' '; Driver::MAX_BODY + 1], format!(r#"{{"Options": {{"a": {}"#, "[".repeat(9999)));
+    for (path, body, status, words) in [
+        ("/IpamDriver.RequestPool", &b"{\"Pool\": "[..], 400, "cannot read the request"),
+        ("/IpamDriver.RequestPool", b"", 400, "cannot read the request"),
+        ("/IpamDriver.RequestPool", b"{} {}", 400, "trailing"),
+        ("/IpamDriver.RequestPool", b"\xff\xfe", 400, "cannot read the request"),
+        ("/IpamDriver.RequestPool", deep.as_bytes(), 400, "cannot read the request"),
+        ("/IpamDriver.RequestPool", &huge, 413, "bytes"),
+        ("/NetworkDriver.Join", br#"{"NetworkID": "a/b", "EndpointID": "e"}"#, 400, "NetworkID"),
+        (
+            "/NetworkDriver.Join",
+            br#"{"NetworkID": "n", "EndpointID": "e"}"#,
+            200,
+            "unknown to this driver",
+        ),
+        ("/VolumeDriver.Mount", b"{}", 404, "VolumeDriver.Mount"),
+    ] {
+        let reply = engine.driver.call(path, body).await;
+        assert_eq!(reply.status, status, "{reply:?}");
+        assert!(reply.body.contains(words) && reply.body.len() < 1000, "{reply:?}");
+    }
+    assert_eq!(engine.driver.call("/Plugin.Activate", b"").await.status, 200);
+}
+
+/// Both ways of making a network, each with a subnet to create.
+fn creations(world: &World) -> [String; 2] {
+    [
+        "--subnet 10.1.0.0/24".into(),
+        format!("--subnet 10.1.0.0/24 {}", adopting(&world.subnet("10.0.0.0/24"))),
+    ]
+}
+
+#[tokio::test]
+async fn a_creation_that_fails_at_any_write_leaves_nothing() {
+    let world = World::new().await;
+    let engine = Engine::start(&world, warm(0)).await;
+    let mut failures = 0;
+    for flags in creations(&world) {
+        for nth in 1.. {
+            let before = world.fake.snapshot();
+            let writes = Calls::writes().when(|call| call.service == Service::Neutron);
+            let fault = world.fake.on(writes).nth(nth).inject(Fault::Fail(422));
+            if engine.create(&flags).await.is_ok() {
+                assert_eq!(fault.hits(), 0);
+                fault.clear();
+                break;
+            }
+            assert_eq!(world.fake.snapshot(), before, "after write {nth} of {flags}");
+            failures += 1;
+        }
+    }
+    assert_eq!(failures, 9);
+}
+
+#[tokio::test]
+async fn a_crash_at_any_write_of_a_creation_or_removal_is_finished_by_the_next_run() {
+    let mut crashes = 0;
+    for kind in 0..2 {
+        for nth in 1.. {
+            let world = World::new().await;
+            let flags = &creations(&world)[kind];
+            let (before, engine) = (world.fake.snapshot(), Engine::start(&world, warm(0)).await);
+            let writes = Calls::writes().when(|call| call.service == Service::Neutron);
+            let hold = world.fake.on(writes).nth(nth).inject(Fault::HoldReply);
+            let (mut net, mut was_created) = (Net { id: new_id(), pools: Vec::new() }, false);
+            let life = async {
+                engine.create_into(&mut net, flags).await.unwrap();
+                was_created = true;
+                engine.remove(&net).await;
+            };
+            tokio::select! {
+                () = life => break,
+                () = hold.wait_for_hits(1) => crashes += 1,
+            }
+            engine.driver.crash().await;
+            hold.clear();
+
+            let _engine = Engine::start(&world, warm(0)).await;
+            let mut expected = before;
+            if was_created && kind == 1 {
+                let kept = world.fake.snapshot();
+                expected["subnets"] = kept["subnets"].clone();
+                expected["networks"][0]["subnets"] = kept["networks"][0]["subnets"].clone();
+            }
+            eventually("Neutron was as before", || world.fake.snapshot() == expected).await;
+        }
+    }
+    assert_eq!(crashes, 15);
+}
+
+#[tokio::test]
+async fn a_network_whose_creation_docker_never_heard_of_goes_with_its_pool() {
+    let world = World::new().await;
+    let (before, engine) = (world.fake.snapshot(), Engine::start(&world, warm(1)).await);
+    engine.release_pools(&engine.create("--subnet 10.0.0.0/24").await.unwrap()).await;
+    assert_eq!(world.fake.snapshot(), before);
+}
+
+#[tokio::test]
+async fn a_teardown_during_an_outage_is_finished_afterwards() {
+    let world = World::new().await;
+    let (before, engine) = (world.fake.snapshot(), Engine::start(&world, warm(1)).await);
+    let net = engine.create("--subnet 10.0.0.0/24").await.unwrap();
+    let container = engine.run(&net, "").await.unwrap();
+
+    world.fake.take_down(Service::Neutron).await;
+    assert_says(engine.create("--subnet 10.1.0.0/24").await, &["creating network"]);
+    engine.kill(&container).await;
+    engine.remove(&net).await;
+    world.fake.bring_up(Service::Neutron).await;
+    eventually("Neutron was as before", || world.fake.snapshot() == before).await;
+    world.is_left_clean().await;
+}
+
+#[tokio::test]
+async fn addresses_and_endpoints_that_docker_forgot_are_collected() {
+    let world = World::new().await;
+    let engine = Engine::start(&world, impatient(0)).await;
+    let net = engine.create("--subnet 10.0.0.0/24").await.unwrap();
+    let (running, dead) =
+        (engine.run(&net, "").await.unwrap(), engine.run(&net, "").await.unwrap());
+    world.kernel.put(dead.port.unwrap(), Presence::Idle);
+    engine.address(&net.pools[0].0, "", json!(null)).await.unwrap();
+
+    eventually("one port was left", || world.our_ports().len() == 1).await;
+    assert_eq!(engine.port(&running)["status"], "ACTIVE");
+}
+
+#[tokio::test]
+async fn without_the_journal_a_network_keeps_its_range_and_groups_and_can_be_removed() {
+    let mut world = World::new().await;
+    let subnet = world.subnet("10.0.0.0/16");
+    let group = world.demo.create("security-groups", json!({"name": "web"})).unwrap();
+    let (before, engine) = (world.fake.snapshot(), Engine::start(&world, warm(2)).await);
+    let flags = format!(
+        "--subnet 10.0.0.0/16 --ip-range 10.0.7.0/24 -o neutron.security-groups=web {}",
+        adopting(&subnet)
+    );
+    let nets = [
+        engine.create(&flags).await.unwrap(),
+        engine.create("--subnet 10.0.0.0/16").await.unwrap(),
+    ];
+    let old = engine.run(&nets[0], "").await.unwrap();
+    engine.ports.settle().await.unwrap();
+    engine.driver.crash().await;
+
+    world.lose_journal();
+    let engine = Engine::start(&world, warm(2)).await;
+    let new = engine.run(&nets[0], "").await.unwrap();
+    assert!(new.ip().starts_with("10.0.7."));
+    assert_eq!(engine.port(&new)["security_groups"], json!([group["id"]]));
+    engine.ports.audit().await.unwrap();
+    assert_eq!(engine.port(&old)["status"], "ACTIVE");
+
+    for container in [old, new] {
+        engine.kill(&container).await;
+    }
+    for net in &nets {
+        engine.remove(net).await;
+    }
+    assert_eq!(world.fake.snapshot(), before);
+}
+
+#[tokio::test]
+async fn a_created_network_outlives_the_docker_network_while_a_vm_or_a_foreign_subnet_is_on_it() {
+    let world = World::new().await;
+    let (before, engine) = (world.fake.snapshot(), Engine::start(&world, warm(1)).await);
+    for (collection, mut fields) in
+        [("ports", json!({})), ("subnets", json!({"cidr": "10.9.0.0/24", "ip_version": 4}))]
+    {
+        let net = engine.create("--subnet 10.0.0.0/24").await.unwrap();
+        fields["network_id"] = world.admin.list("networks").unwrap()[0]["id"].clone();
+        let foreign = world.admin.create(collection, fields).unwrap();
+
+        engine.remove(&net).await;
+        assert_eq!(world.admin.list("networks").unwrap()[0]["tags"], json!([]));
+        world.admin.delete(collection, crate::world::id(&foreign)).unwrap();
+        eventually("the network was gone", || world.fake.snapshot() == before).await;
+    }
+}

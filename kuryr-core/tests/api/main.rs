@@ -1,0 +1,10 @@
+//! The crate through its public API, against neutron-fake and a kernel made of a map.
+
+#![allow(unreachable_pub, clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+mod docker;
+mod journal;
+mod pools;
+mod ports;
+mod recovery;
+mod world;

@@ -1,0 +1,225 @@
+//! A cloud, a kernel and a journal, all of which outlive the daemons that a test starts on them.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use kuryr_core::journal::MemoryJournal;
+use kuryr_core::neutron_client::{Cloud, CloudBuilder, PortId, RetryPolicy};
+use kuryr_core::placement::Placement;
+use kuryr_core::ports::{PortAddress, PortSpec, Ports, Settings};
+use kuryr_core::source::HostPorts;
+use kuryr_core::vif_binding::{self, Binder, Plugged, Presence, Vif};
+use kuryr_core::{Owner, async_trait};
+use neutron_fake::{Account, Activation, FakeCloud};
+use serde_json::{Value, json};
+use tokio::task::JoinHandle;
+
+/// Where each port's link is. Like a real backend, it makes a port ACTIVE while it is plugged.
+#[derive(Debug)]
+pub struct Kernel {
+    fake: FakeCloud,
+    links: Mutex<BTreeMap<PortId, Presence>>,
+    pub refuses_plugs: AtomicBool,
+    pub backend_is_dead: AtomicBool,
+}
+
+impl Kernel {
+    pub fn links(&self) -> BTreeMap<PortId, Presence> {
+        self.links.lock().unwrap().clone()
+    }
+
+    /// Plays a runtime that moves a link in or out of a container.
+    pub fn put(&self, port: PortId, presence: Presence) {
+        *self.links.lock().unwrap().get_mut(&port).expect("the port has no link") = presence;
+    }
+
+    pub fn remove(&self, port: PortId) {
+        if self.links.lock().unwrap().remove(&port).is_some() {
+            let _ = self.fake.overwrite("ports", port.as_str(), json!({"status": "DOWN"}));
+        }
+    }
+}
+
+#[async_trait]
+impl Binder for Kernel {
+    fn plan(&self, vif: &Vif) -> vif_binding::Result<Plugged> {
+        if vif.vif_type != "bridge" {
+            return Err(vif_binding::Error::unsupported(vif));
+        }
+        Ok(Plugged::new("test", vif).with_link(format!("t_c{:.11}", vif.port).parse()?))
+    }
+
+    async fn plug(&self, vif: &Vif) -> vif_binding::Result<Plugged> {
+        if self.refuses_plugs.load(Ordering::SeqCst) {
+            return Err(vif_binding::Error::failed(
+                "plug",
+                std::io::Error::other("the switch is down"),
+            ));
+        }
+        self.links.lock().unwrap().entry(vif.port).or_insert(Presence::Idle);
+        if !self.backend_is_dead.load(Ordering::SeqCst) {
+            let _ = self.fake.overwrite("ports", vif.port.as_str(), json!({"status": "ACTIVE"}));
+        }
+        self.plan(vif)
+    }
+
+    async fn check(&self, plugged: &Plugged) -> vif_binding::Result<Presence> {
+        Ok(self.links.lock().unwrap().get(&plugged.port()).copied().unwrap_or(Presence::Broken))
+    }
+
+    async fn unplug(&self, plugged: &Plugged) -> vif_binding::Result<()> {
+        self.remove(plugged.port());
+        Ok(())
+    }
+}
+
+/// One host in a cloud.
+#[derive(Clone)]
+pub struct World {
+    pub fake: FakeCloud,
+    pub demo: Account,
+    pub admin: Account,
+    pub cloud: Cloud,
+    pub owner: Owner,
+    pub kernel: Arc<Kernel>,
+    pub journal: MemoryJournal,
+}
+
+impl World {
+    pub async fn new() -> Self {
+        let fake = FakeCloud::start().await;
+        fake.set_activation(Activation::Never);
+        Self::on(&fake, FakeCloud::HOST, "admin").await
+    }
+
+    /// A host of `fake` whose daemon logs in as `account`.
+    pub async fn on(fake: &FakeCloud, host: &str, account: &str) -> Self {
+        let pause = Duration::from_millis(5);
+        let retry = RetryPolicy::new().delays(pause, pause).settle_time(pause * 10);
+        let builder = CloudBuilder::from_vars(fake.account(account).env()).await.unwrap();
+        let kernel = Kernel {
+            fake: fake.clone(),
+            links: Mutex::default(),
+            refuses_plugs: false.into(),
+            backend_is_dead: false.into(),
+        };
+        Self {
+            fake: fake.clone(),
+            demo: fake.account("demo"),
+            admin: fake.account("admin"),
+            cloud: builder.retry(retry).build().await.unwrap(),
+            owner: Owner::daemon("test", host, "kuryr").unwrap(),
+            kernel: Arc::new(kernel),
+            journal: MemoryJournal::new(),
+        }
+    }
+
+    pub fn lose_journal(&mut self) {
+        self.journal = MemoryJournal::new();
+    }
+
+    /// A subnet on a new network of `demo`'s.
+    pub fn subnet(&self, cidr: &str) -> Value {
+        let network = self.demo.create("networks", json!({"name": "blue"})).unwrap();
+        self.subnet_on(&network["id"], cidr, json!({}))
+    }
+
+    pub fn subnet_on(&self, network: &Value, cidr: &str, mut fields: Value) -> Value {
+        fields["network_id"] = network.clone();
+        fields["cidr"] = cidr.into();
+        fields["ip_version"] = if cidr.contains(':') { 6 } else { 4 }.into();
+        self.demo.create("subnets", fields).unwrap()
+    }
+
+    pub async fn spec(&self, subnet: &Value) -> PortSpec {
+        Placement::look_up(&self.cloud.neutron().unwrap(), &[id(subnet)]).await.unwrap().spec
+    }
+
+    /// The ports that have this host's mark.
+    pub fn our_ports(&self) -> Vec<Value> {
+        let mut ports = self.admin.list("ports").unwrap();
+        ports.retain(|port| self.owner.made(port["description"].as_str().unwrap()));
+        ports
+    }
+
+    pub async fn open(&self, settings: Settings) -> Ports {
+        let source = HostPorts::new(self.cloud.neutron().unwrap(), self.owner.clone()).unwrap();
+        Ports::open(source, self.kernel.clone(), self.journal.clone(), settings).await.unwrap()
+    }
+
+    pub async fn start(&self, settings: Settings) -> Running<Ports> {
+        let ports = self.open(settings).await;
+        Running::new(ports.run(), ports)
+    }
+
+    /// Waits until this host has nothing in Neutron or in the kernel.
+    pub async fn is_left_clean(&self) {
+        eventually("every port and link was gone", || {
+            self.our_ports().is_empty() && self.kernel.links().is_empty()
+        })
+        .await;
+    }
+}
+
+/// A handle whose background work runs until this is dropped.
+pub struct Running<T>(T, JoinHandle<()>);
+
+impl<T> Running<T> {
+    pub fn new(work: impl Future<Output = ()> + Send + 'static, handle: T) -> Self {
+        Self(handle, tokio::spawn(work))
+    }
+
+    /// Stops the work wherever it is.
+    pub async fn crash(mut self) {
+        self.1.abort();
+        let _ = (&mut self.1).await;
+    }
+}
+
+impl<T> std::ops::Deref for Running<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T> Drop for Running<T> {
+    fn drop(&mut self) {
+        self.1.abort();
+    }
+}
+
+pub fn warm(ports: usize) -> Settings {
+    Settings::default().warm(ports)
+}
+
+/// Settings under which whatever is abandoned goes soon.
+pub fn impatient(ports: usize) -> Settings {
+    warm(ports).abandon_after(Duration::from_secs(2)).audit_every(Duration::from_millis(200))
+}
+
+pub fn id(resource: &Value) -> &str {
+    resource["id"].as_str().unwrap()
+}
+
+pub fn pinned(spec: &PortSpec, ip: &str) -> PortSpec {
+    let mut spec = spec.clone();
+    spec.pin(PortAddress { subnet: spec.addresses[0].supplies[0].subnet, ip: ip.parse().unwrap() });
+    spec
+}
+
+pub async fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !condition() {
+        assert!(started.elapsed() < Duration::from_secs(60), "it never happened that {what}");
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
+
+pub async fn filled(ports: &Ports, count: usize) {
+    let ready = || ports.pools().iter().map(|pool| pool.ready).sum::<usize>();
+    eventually("the pools were full", || ready() == count).await;
+}
