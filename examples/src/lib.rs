@@ -1,1 +1,7 @@
-//! Reference drivers that put containers and share servers on Neutron.
+//! What the reference drivers share: flags, logs and signals.
+//!
+//! This is not an API. Programs of your own use the library crates, as these do.
+
+#![doc(hidden)]
+
+pub mod daemon;

@@ -7,6 +7,7 @@
 
 mod account;
 mod docker;
+mod plugin;
 mod process;
 mod proxy;
 mod vm;
@@ -15,6 +16,7 @@ use std::time::{Duration, Instant};
 
 pub use account::Account;
 pub use docker::{Docker, IMAGE};
+pub use plugin::Plugin;
 pub use process::{Daemon, attempt, run};
 pub use proxy::Proxy;
 pub use vm::Vm;

@@ -1,0 +1,99 @@
+//! What every daemon that holds ports does to start and to stop.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use kuryr_core::Owner;
+use kuryr_core::journal::SqliteJournal;
+use kuryr_core::ports::{Ports, Settings};
+use kuryr_core::source::HostPorts;
+use neutron_client::Cloud;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::{info, warn};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+use vif_binding::{Binders, Ovs, OvsdbEndpoint};
+
+/// Within the ten seconds that container engines allow between SIGTERM and SIGKILL.
+const SETTLE_WITHIN: Duration = Duration::from_secs(8);
+
+/// The flags that say whose ports these are, and how they reach this host.
+#[derive(Debug, clap::Args)]
+pub struct PortFlags {
+    /// Tells this installation's Neutron resources from others'
+    #[arg(long, default_value = "default")]
+    pub cluster: String,
+
+    /// This host's name in Neutron, as its agent or OVN chassis has it [default: the host name]
+    #[arg(long)]
+    pub host: Option<String>,
+
+    /// Where the journal is kept [default: /var/lib/kuryr/NAME]
+    #[arg(long, value_name = "DIR")]
+    pub state_dir: Option<PathBuf>,
+
+    /// Open vSwitch's database: unix:PATH or tcp:HOST:PORT
+    #[arg(long, value_name = "ADDRESS", default_value = "unix:/run/openvswitch/db.sock")]
+    pub ovsdb: OvsdbEndpoint,
+
+    /// Ports to keep ready in each pool; 0 turns pools off
+    #[arg(long, value_name = "N", default_value_t = Settings::DEFAULT_WARM)]
+    pub warm: usize,
+}
+
+impl PortFlags {
+    /// The owner of whatever the daemon called `name` makes.
+    pub fn owner(&self, name: &str) -> Result<Owner> {
+        let host_name = || rustix::system::uname().nodename().to_string_lossy().into_owned();
+        Ok(Owner::daemon(&self.cluster, &self.host.clone().unwrap_or_else(host_name), name)?)
+    }
+
+    /// The daemon's ports, as its journal left them.
+    pub async fn open(&self, cloud: &Cloud, owner: &Owner, settings: Settings) -> Result<Ports> {
+        let usual = || PathBuf::from("/var/lib/kuryr").join(owner.instance());
+        let journal = SqliteJournal::open(self.state_dir.clone().unwrap_or_else(usual)).await?;
+        let source = HostPorts::new(cloud.neutron()?, owner.clone())?;
+        let binders = Binders::new().with(Ovs::new(self.ovsdb.clone()));
+        Ok(Ports::open(source, binders, journal, settings.warm(self.warm)).await?)
+    }
+}
+
+/// Runs a daemon on one thread, with logs on standard error as `RUST_LOG` says.
+pub fn main(daemon: impl Future<Output = Result<()>>) -> ExitCode {
+    let run = || {
+        let targets = std::env::var("RUST_LOG").unwrap_or_else(|_| "info".into());
+        let targets: Targets = targets.parse().context("cannot read RUST_LOG")?;
+        let logs = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
+        tracing_subscriber::registry().with(logs).with(targets).try_init()?;
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(daemon)
+    };
+    match run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Completes at the first SIGTERM or SIGINT from now on.
+pub fn stop_signal() -> Result<impl Future<Output = ()> + Send + 'static> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        info!("stopping");
+    })
+}
+
+/// Gives unfinished work a moment. Held and warm ports stay, for the next run.
+pub async fn settle(ports: &Ports) {
+    if !matches!(tokio::time::timeout(SETTLE_WITHIN, ports.settle()).await, Ok(Ok(()))) {
+        warn!("some work on ports is left for the next run");
+    }
+}

@@ -1,0 +1,47 @@
+//! `kuryr-docker` under a real Docker engine.
+
+mod basics;
+mod errors;
+mod restarts;
+
+use lab_support::{Account, Plugin, attempt, eventually, text};
+use serde_json::Value;
+
+fn plugin(flags: &str) -> Plugin {
+    Plugin::start(env!("CARGO_BIN_EXE_kuryr-docker"), flags)
+}
+
+/// The flags that put a Docker network on an existing subnet.
+fn adopting(subnet: &Value) -> String {
+    format!("--subnet {} -o neutron.net.uuid={}", text(subnet, "cidr"), text(subnet, "network_id"))
+}
+
+/// Waits until the plugin has nothing left in Neutron, and none of `ports` a veth or an OVS row.
+#[track_caller]
+fn assert_leaves_nothing(plugin: &Plugin, ports: &[Value]) {
+    let admin = Account::named("admin");
+    eventually("the plugin had nothing left in Neutron", || {
+        ["ports", "networks", "subnetpools"].iter().all(|kind| plugin.made(&admin, kind).is_empty())
+    });
+    for port in ports {
+        let tap = format!("tap{:.11}", text(port, "id"));
+        assert!(attempt(&["ip", "link", "show", &tap]).is_err(), "{tap} is still a link");
+        assert!(
+            attempt(&["ovs-vsctl", "list", "Interface", &tap]).is_err(),
+            "{tap} is still in OVS"
+        );
+    }
+}
+
+#[track_caller]
+fn assert_says(outcome: Result<String, String>, words: &[&str]) {
+    let error = outcome.unwrap_err();
+    // The lab's engine warns at every start that it does not forward.
+    let lines: Vec<_> = error.lines().filter(|line| !line.starts_with("WARNING")).collect();
+    assert!(lines.len() == 1 && words.iter().all(|word| error.contains(word)), "{error}");
+}
+
+/// A script that fetches a page once, with no second try.
+fn fetch(ip: &str, port: u16) -> String {
+    format!(r"printf 'GET / HTTP/1.0\r\n\r\n' | nc -w 10 {ip} {port} | tail -n 1")
+}

@@ -1,0 +1,5 @@
+//! The programs on the real lab. Run with `lab/lab exec cargo test -- --ignored`.
+
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+mod docker;
