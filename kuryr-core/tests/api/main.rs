@@ -4,6 +4,7 @@
 
 mod docker;
 mod journal;
+mod kubernetes_rules;
 mod pools;
 mod ports;
 mod recovery;
