@@ -41,6 +41,12 @@ impl Caller {
         self.role >= Role::Admin
     }
 
+    /// The project that a create is for, unless it names one that is not the caller's to name.
+    pub(crate) fn project_for<'a>(&'a self, given: &'a Value) -> Option<&'a str> {
+        let project = given.some("project_id").or(given.some("tenant_id")).unwrap_or(&self.project);
+        (project == self.project || self.is_admin()).then_some(project)
+    }
+
     pub(crate) fn controls(&self, resource: &Value) -> bool {
         self.is_admin() || resource.project() == self.project
     }

@@ -63,6 +63,10 @@ impl Call {
     pub(crate) fn values<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a str> {
         self.query.iter().filter(move |(name, _)| name == key).map(|(_, value)| value.as_str())
     }
+
+    pub(crate) fn is_set(&self, key: &str) -> bool {
+        self.values(key).any(|value| value.eq_ignore_ascii_case("true"))
+    }
 }
 
 /// The method and the path, such as `POST /v2.0/ports`.

@@ -13,7 +13,10 @@ use crate::json::Json;
 use crate::kind::Kind;
 use crate::server::Server;
 use crate::state::State;
-use crate::{Account, Activation, ApiError, Call, Calls, Host, Role, Service, Trigger, keystone};
+use crate::{
+    Account, Activation, ApiError, Call, Calls, Host, Provisioning, Role, Service, Trigger,
+    keystone,
+};
 
 /// What the servers and the handles share. Each part has its own lock, so that a closure which
 /// chooses a fault can read the other two.
@@ -162,6 +165,27 @@ impl FakeCloud {
         self.shared.state().settings.activation = activation;
     }
 
+    /// Says how Octavia completes the changes that it accepts from now on.
+    pub fn set_provisioning(&self, provisioning: Provisioning) {
+        self.shared.state().settings.provisioning = provisioning;
+    }
+
+    /// Takes every change that was accepted under [`Provisioning::Manual`] one step further.
+    pub fn advance_provisioning(&self) {
+        let mut state = self.shared.state();
+        for job in std::mem::take(&mut state.manual_jobs) {
+            job(&mut state);
+        }
+    }
+
+    /// Sets Octavia's providers, the default first. They begin as `ovn` and `amphora`.
+    ///
+    /// `ovn` answers 501 to what the real one cannot do. Any other accepts everything.
+    pub fn set_providers(&self, names: &[&str]) {
+        self.shared.state().settings.providers =
+            names.iter().map(|name| (*name).to_owned()).collect();
+    }
+
     /// Takes a Neutron extension away, with its fields and resources.
     ///
     /// Without `tag-ports-during-bulk-creation`, which Neutron never advertises, the tags in a
@@ -218,13 +242,14 @@ impl FakeCloud {
     /// nothing was leaked or changed in between.
     ///
     /// Left out are empty collections, revisions and times of update, and the default security
-    /// groups that Neutron makes unasked, with the rules that they began with.
+    /// groups that Neutron makes unasked, for as long as they keep the rules that they began with.
     pub fn snapshot(&self) -> Value {
         let state = self.shared.state();
         let mut snapshot = json!({});
         for kind in Kind::all() {
             let asked_for = state.store.all(kind).filter(|row| !row.flag("_implicit"));
-            let rows: Vec<_> = asked_for.map(|row| kind.lasting_fields(row)).collect();
+            let rows: Vec<_> =
+                asked_for.map(|row| kind.lasting_fields(&kind.derived(&state, row))).collect();
             if !rows.is_empty() {
                 snapshot[kind.many] = rows.into();
             }

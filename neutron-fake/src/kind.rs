@@ -28,7 +28,7 @@ impl Change<'_> {
 /// Checks and completes a resource that is about to be stored, and does what follows from it.
 pub(crate) type Prepare = fn(&mut State, &Change<'_>, &mut Value) -> Result;
 
-/// Serves `PUT COLLECTION/ID/NAME`, and returns the reply's body.
+/// Serves `COLLECTION/ID/NAME`, and returns the reply's body.
 pub(crate) type Action = fn(&mut State, &Change<'_>) -> Result<Value>;
 
 pub(crate) struct Kind {
@@ -41,6 +41,8 @@ pub(crate) struct Kind {
     /// The name in errors.
     pub(crate) title: &'static str,
     pub(crate) extension: &'static str,
+    /// Whether members may only read it.
+    pub(crate) admins_write: bool,
     /// The parent's kind, and our field that holds its id.
     pub(crate) parent: Option<(&'static Kind, &'static str)>,
     /// Where both lists have a field, the kind's own counts.
@@ -53,7 +55,8 @@ pub(crate) struct Kind {
     pub(crate) derive: fn(&State, &mut Value),
     /// Whether a member of this other project may see it.
     pub(crate) shown_to: fn(&State, &str, &Value) -> bool,
-    pub(crate) actions: &'static [(&'static str, Action)],
+    /// Each with its method and name.
+    pub(crate) actions: &'static [(&'static str, &'static str, Action)],
 }
 
 impl Kind {
@@ -116,6 +119,12 @@ impl Kind {
         }
     }
 
+    pub(crate) fn derived(&self, state: &State, resource: &Value) -> Value {
+        let mut resource = resource.clone();
+        (self.derive)(state, &mut resource);
+        resource
+    }
+
     /// The resource as the caller sees it: all its fields, or `only` these.
     pub(crate) fn show(
         &self,
@@ -124,8 +133,7 @@ impl Kind {
         resource: &Value,
         only: &[&str],
     ) -> Value {
-        let mut resource = resource.clone();
-        (self.derive)(state, &mut resource);
+        let mut resource = self.derived(state, resource);
         if let Some(members) = resource.as_object_mut() {
             members.retain(|name, _| {
                 (only.is_empty() || only.contains(&name.as_str()))
@@ -138,7 +146,47 @@ impl Kind {
         resource
     }
 
-    /// The stored fields, without those that record that a change was made and undone.
+    pub(crate) fn create(
+        &'static self,
+        state: &mut State,
+        caller: &Caller,
+        project: &str,
+        given: &Value,
+    ) -> Result<Row> {
+        let draft = state.draft(self, project, given);
+        self.store(state, &Change { caller, given, old: &Value::Null }, draft)
+    }
+
+    pub(crate) fn update(&'static self, state: &mut State, change: &Change<'_>) -> Result<Row> {
+        let mut draft = change.old.clone();
+        draft.merge(change.given);
+        self.store(state, change, draft)
+    }
+
+    fn store(
+        &'static self,
+        state: &mut State,
+        change: &Change<'_>,
+        mut draft: Value,
+    ) -> Result<Row> {
+        (self.prepare)(state, change, &mut draft)?;
+        self.touch_parent(state, &draft);
+        Ok(state.save(self, draft))
+    }
+
+    pub(crate) fn delete(&'static self, state: &mut State, resource: &Value) -> Result {
+        state.store.remove(self, resource.id());
+        self.touch_parent(state, resource);
+        (self.release)(state, resource)
+    }
+
+    fn touch_parent(&self, state: &mut State, resource: &Value) {
+        if let Some((parent, field)) = self.parent {
+            state.touch(parent, resource.text(field));
+        }
+    }
+
+    /// The fields, without those that record that a change was made and undone.
     pub(crate) fn lasting_fields(&self, resource: &Value) -> Value {
         let names = self.fields().map(|field| field.name);
         let lasting = names.filter(|name| !matches!(*name, "revision_number" | "updated_at"));

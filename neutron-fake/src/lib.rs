@@ -58,3 +58,4 @@ pub use cloud::FakeCloud;
 pub use error::ApiError;
 pub use fault::{Fault, Injection, Trigger};
 pub use host::{Activation, Host};
+pub use octavia::Provisioning;

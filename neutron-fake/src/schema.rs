@@ -80,7 +80,7 @@ impl Type {
             (Self::Cidr, _) => text
                 .parse::<IpNet>()
                 .map(|net| net.trunc().to_string().into())
-                .map_err(|_| wrong("a valid CIDR")),
+                .map_err(|_| ApiError::invalid(format!("{text} is not in a CIDR format"))),
             (Self::OneOf(choices), _) if choices.contains(&text) => Ok(value.clone()),
             (Self::OneOf(choices), _) => Err(wrong(&format!("in {choices:?}"))),
             (Self::List(item), Value::Array(items)) => {

@@ -13,7 +13,7 @@ use crate::json::Json;
 use crate::keystone::Identity;
 use crate::kind::Kind;
 use crate::store::{Row, Store};
-use crate::{Activation, Call, Host, Service, neutron, octavia};
+use crate::{Activation, Call, Host, Provisioning, Service, neutron, octavia};
 
 /// What a real cloud's operator would configure.
 pub(crate) struct Settings {
@@ -21,10 +21,13 @@ pub(crate) struct Settings {
     pub(crate) activation: Activation,
     pub(crate) removed_extensions: HashSet<String>,
     pub(crate) page_limit: usize,
+    pub(crate) provisioning: Provisioning,
+    /// Octavia's providers, the default first.
+    pub(crate) providers: Vec<String>,
 }
 
 /// Work that a backend does some time after the reply.
-type Job = Box<dyn FnOnce(&mut State) + Send>;
+pub(crate) type Job = Box<dyn FnOnce(&mut State) + Send>;
 
 pub(crate) struct State {
     pub(crate) identity: Identity,
@@ -33,6 +36,8 @@ pub(crate) struct State {
     /// The limits that differ from "none", by project.
     pub(crate) quotas: HashMap<String, Value>,
     pub(crate) random: fastrand::Rng,
+    /// Jobs that wait for the test.
+    pub(crate) manual_jobs: Vec<Job>,
     urls: [String; 3],
     /// No task runs these. Whoever looks at the state next does, which nobody can tell apart.
     jobs: BTreeMap<(Instant, u64), Job>,
@@ -50,11 +55,14 @@ impl State {
                 activation: Activation::default(),
                 removed_extensions: HashSet::new(),
                 page_limit: usize::MAX,
+                provisioning: Provisioning::default(),
+                providers: vec!["ovn".into(), "amphora".into()],
             },
             store: Store::default(),
             quotas: HashMap::new(),
             random: fastrand::Rng::new(),
             urls,
+            manual_jobs: Vec::new(),
             jobs: BTreeMap::new(),
             clock: Instant::now(),
             serial: 0,

@@ -34,7 +34,7 @@ pub(super) static ADDRESS_GROUP: Kind = Kind {
         )),
         None => Ok(()),
     },
-    actions: &[("add_addresses", add), ("remove_addresses", remove)],
+    actions: &[("PUT", "add_addresses", add), ("PUT", "remove_addresses", remove)],
     ..PLAIN
 };
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::PORT;
+use super::{PORT, trunks};
 use crate::error::Result;
 use crate::json::Json;
 use crate::kind::Change;
@@ -48,6 +48,13 @@ pub(super) fn bind(state: &mut State, change: &Change<'_>, port: &mut Value) -> 
         port["status"] = "DOWN".into();
         if is_bound(port) {
             activate(state, port);
+            for sub_port in trunks::parented_by(state, port)
+                .as_ref()
+                .map_or(&[][..], |trunk| trunk.items("sub_ports"))
+            {
+                let sub_port = state.store.need(&PORT, sub_port.text("port_id"))?;
+                activate(state, &sub_port);
+            }
         }
     }
     Ok(())
@@ -63,7 +70,7 @@ pub(super) fn activate(state: &mut State, port: &Value) {
     let (id, host) = (port.id().to_owned(), port[HOST].clone());
     state.after(delay, move |state| {
         state.edit(&PORT, &id, |port| {
-            if port[HOST] == host && port.flag("admin_state_up") {
+            if port[HOST] == host && is_bound(port) && port.flag("admin_state_up") {
                 port["status"] = "ACTIVE".into();
             }
         });

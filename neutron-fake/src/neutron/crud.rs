@@ -9,9 +9,7 @@ use crate::call::Reply;
 use crate::error::Result;
 use crate::json::Json;
 use crate::kind::{Change, Kind};
-use crate::schema::Access;
 use crate::state::State;
-use crate::store::Row;
 use crate::{ApiError, Call, query};
 
 /// Serves a call whose path is `kind`'s collection followed by `rest`.
@@ -24,6 +22,9 @@ pub(super) fn serve(
     rest: &[&str],
 ) -> Result<Reply> {
     let method = call.method.as_str();
+    if kind.admins_write && call.is_write() && !caller.is_admin() {
+        return Err(ApiError::forbidden(format!("create_{}", kind.one)));
+    }
     if let (Some((parent_kind, _)), Some(id)) = (kind.parent, parent) {
         let parent = parent_kind.read(state, caller, id)?;
         if call.is_write() && !caller.controls(&parent) {
@@ -44,7 +45,12 @@ pub(super) fn serve(
         };
     };
 
-    let old = kind.read(state, caller, id)?;
+    // A change of tags is refused as forbidden even to one who may not see the resource.
+    let old = if call.is_write() && rest.starts_with(&["tags"]) {
+        state.store.need(kind, id)?
+    } else {
+        kind.read(state, caller, id)?
+    };
     if kind.parent.is_some_and(|(_, field)| old.some(field) != parent) {
         return Err(kind.not_found(id));
     }
@@ -62,18 +68,19 @@ pub(super) fn serve(
         ("PUT", []) => {
             let given = kind.accept(state, caller, &call.body[kind.one], false)?;
             check_revision(state, call, kind, &old)?;
-            let new = update(state, kind, &Change { caller, given: &given, old: &old })?;
+            let new = kind.update(state, &Change { caller, given: &given, old: &old })?;
             Ok(Reply::wrapped(200, kind.one, kind.show(state, caller, &new, &[])))
         }
         ("DELETE", []) => {
             check_revision(state, call, kind, &old)?;
-            delete(state, kind, &old).map(|()| Reply::empty(204))
+            kind.delete(state, &old).map(|()| Reply::empty(204))
         }
         (_, ["tags", tag @ ..]) if kind.field("tags").is_some() => {
             tags::serve(state, call, kind, &old, tag)
         }
-        ("PUT", [name])
-            if let Some((_, act)) = kind.actions.iter().find(|(known, _)| known == name) =>
+        (_, [name])
+            if let Some((.., act)) =
+                kind.actions.iter().find(|action| (action.0, action.1) == (method, name)) =>
         {
             check_revision(state, call, kind, &old)?;
             act(state, &Change { caller, given: &call.body, old: &old }).map(Reply::ok)
@@ -95,16 +102,12 @@ fn post(
             given[field] = id.into();
             given["project_id"] = state.store.need(parent_kind, id)?.project().into();
         }
-        let project =
-            given.some("project_id").or(given.some("tenant_id")).unwrap_or(&caller.project);
-        if project != caller.project && !caller.is_admin() {
-            return Err(ApiError::malformed(
+        let project = caller.project_for(&given).ok_or_else(|| ApiError::malformed(
                 "Specifying 'project_id' or 'tenant_id' other than the authenticated project in request \
                  requires admin or advsvc privileges",
-            ));
-        }
+        ))?;
         quotas::check(state, kind, project, 1)?;
-        let row = create(state, caller, kind, project, &given)?;
+        let row = kind.create(state, caller, project, &given)?;
         Ok(kind.show(state, caller, &row, &[]))
     };
     match call.body[kind.many].as_array() {
@@ -113,50 +116,6 @@ fn post(
         Some(items) => {
             Ok(Reply::wrapped(201, kind.many, items.iter().map(create_one).collect::<Result<_>>()?))
         }
-    }
-}
-
-pub(crate) fn create(
-    state: &mut State,
-    caller: &Caller,
-    kind: &'static Kind,
-    project: &str,
-    given: &Value,
-) -> Result<Row> {
-    let draft = state.draft(kind, project, given);
-    store(state, kind, &Change { caller, given, old: &Value::Null }, draft)
-}
-
-pub(super) fn update(state: &mut State, kind: &'static Kind, change: &Change<'_>) -> Result<Row> {
-    let mut draft = change.old.clone();
-    for field in kind.fields().filter(|field| field.access != Access::Unimplemented) {
-        if let Some(value) = change.given.get(field.name) {
-            draft[field.name] = value.clone();
-        }
-    }
-    store(state, kind, change, draft)
-}
-
-fn store(
-    state: &mut State,
-    kind: &'static Kind,
-    change: &Change<'_>,
-    mut draft: Value,
-) -> Result<Row> {
-    (kind.prepare)(state, change, &mut draft)?;
-    touch_parent(state, kind, &draft);
-    Ok(state.save(kind, draft))
-}
-
-pub(super) fn delete(state: &mut State, kind: &'static Kind, resource: &Value) -> Result {
-    state.store.remove(kind, resource.id());
-    touch_parent(state, kind, resource);
-    (kind.release)(state, resource)
-}
-
-fn touch_parent(state: &mut State, kind: &Kind, resource: &Value) {
-    if let Some((parent, field)) = kind.parent {
-        state.touch(parent, resource.text(field));
     }
 }
 

@@ -8,6 +8,7 @@ use crate::state::State;
 
 const ALIASES: &[&str] = &[
     "address-group",
+    "agent",
     "allowed-address-pairs",
     "binding",
     "default-subnetpools",
@@ -18,13 +19,20 @@ const ALIASES: &[&str] = &[
     "extra_dhcp_opt",
     "extraroute",
     "extraroute-atomic",
+    "fip-port-details",
+    "floating-ip-port-forwarding",
+    "floating-ip-port-forwarding-description",
+    "floating-ip-port-forwarding-port-ranges",
     "multi-provider",
     "net-mtu",
     "net-mtu-writable",
+    "network-ip-availability",
     "pagination",
     "port-security",
     "project-id",
     "provider",
+    "qos",
+    "qos-bw-limit-direction",
     "quota_details",
     "quotas",
     "revision-if-match",
@@ -40,6 +48,8 @@ const ALIASES: &[&str] = &[
     "stateful-security-group",
     "subnet_allocation",
     "tag-creation",
+    "trunk",
+    "trunk-details",
 ];
 
 pub(super) fn list(state: &State) -> Reply {

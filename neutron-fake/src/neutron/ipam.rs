@@ -10,6 +10,7 @@ use ipnet::IpNet;
 use rangemap::RangeInclusiveSet;
 use serde_json::{Value, json};
 
+use super::routers::is_interface;
 use super::subnets::prefix;
 use super::{PORT, SUBNET};
 use crate::ApiError;
@@ -97,18 +98,23 @@ pub(super) fn assign(state: &State, change: &Change<'_>, port: &mut Value) -> Re
             }
         }
     } else if change.is_create() {
-        let (automatic, managed): (Vec<&Value>, Vec<_>) =
-            subnets.iter().map(|row| &**row).partition(|subnet| is_automatic(subnet));
+        let managed = subnets.iter().map(|row| &**row).filter(|subnet| !is_automatic(subnet));
         for version in [4, 6] {
             let family: Vec<_> =
-                managed.iter().copied().filter(|subnet| subnet["ip_version"] == version).collect();
+                managed.clone().filter(|subnet| subnet["ip_version"] == version).collect();
             if !family.is_empty() {
                 allocation.pick(&family)?;
             }
         }
-        automatic.into_iter().try_for_each(|subnet| allocation.pick(&[subnet]))?;
     } else {
         return Ok(());
+    }
+    // An automatic address comes unasked, and stays although an update leaves it out.
+    for subnet in subnets.iter().filter(|subnet| is_automatic(subnet) && !is_interface(port)) {
+        let has_one = |ips: &[Value]| ips.iter().any(|ip| ip["subnet_id"] == subnet["id"]);
+        if !has_one(&allocation.chosen) && (change.is_create() || has_one(allocation.held)) {
+            allocation.pick(&[subnet])?;
+        }
     }
     let mut chosen = allocation.chosen;
     chosen.sort_by_cached_key(|ip| ip.parsed::<IpAddr>("ip_address"));
@@ -150,7 +156,7 @@ struct Allocation<'a> {
 impl Allocation<'_> {
     fn claim(&mut self, subnet: &Value, address: IpAddr) -> Result {
         let (cidr, ip) = (prefix(subnet), fixed_ip(subnet, address));
-        let is_router = self.port.text("device_owner").starts_with("network:router");
+        let is_router = is_interface(self.port);
         // An IPv6 router may have the prefix's first address, which is the default gateway.
         if !(is_usable(cidr, address)
             || (is_router && address.is_ipv6() && cidr.contains(&address)))

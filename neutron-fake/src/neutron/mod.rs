@@ -4,16 +4,21 @@ mod address_groups;
 mod binding;
 mod crud;
 mod extensions;
+mod floating_ips;
 mod ipam;
 mod networks;
+mod port_forwardings;
 mod ports;
+mod qos;
 mod quotas;
+mod reports;
 mod routers;
 mod rules;
 mod security_groups;
 mod subnet_pools;
 mod subnets;
 mod tags;
+mod trunks;
 
 use crate::account::Caller;
 use crate::call::Reply;
@@ -24,7 +29,9 @@ use crate::schema::{Field, fixed, read_only, writable};
 use crate::state::State;
 use crate::{ApiError, Call, Service};
 
-pub(crate) use self::{networks::NETWORK, ports::PORT, subnets::SUBNET};
+pub(crate) use self::{
+    networks::NETWORK, ports::PORT, quotas::check as check_quota, subnets::SUBNET, subnets::prefix,
+};
 
 pub(crate) static KINDS: &[&Kind] = &[
     &NETWORK,
@@ -35,16 +42,22 @@ pub(crate) static KINDS: &[&Kind] = &[
     &security_groups::SECURITY_GROUP,
     &rules::RULE,
     &address_groups::ADDRESS_GROUP,
+    &floating_ips::FLOATING_IP,
+    &port_forwardings::PORT_FORWARDING,
+    &trunks::TRUNK,
+    &qos::POLICY,
+    &qos::BANDWIDTH_LIMIT,
 ];
 
 /// What a kind is unless it says otherwise.
-const PLAIN: Kind = Kind {
+pub(crate) const PLAIN: Kind = Kind {
     service: Service::Neutron,
     path: "",
     one: "",
     many: "",
     title: "",
     extension: "",
+    admins_write: false,
     parent: None,
     own_fields: &[],
     common_fields: &[
@@ -68,13 +81,26 @@ const ID: Field = read_only("id", Id).indexed();
 const NAME: Field = writable("name", Text).indexed();
 const TAGS: Field = read_only("tags", List(&Text)).indexed().needs("standard-attr-tag");
 const ADMIN_STATE_UP: Field = writable("admin_state_up", Flag).or("true");
-const QOS_POLICY_ID: Field = crate::schema::unimplemented("qos_policy_id", Id).needs("qos");
+const QOS_POLICY_ID: Field = writable("qos_policy_id", Id).indexed().needs("qos");
 
 pub(crate) fn serve(state: &mut State, caller: &Caller, call: &Call) -> Result<Reply> {
     let segments = call.segments();
     match (call.method.as_str(), &segments[..]) {
         ("GET", ["v2.0", "extensions"]) => Ok(extensions::list(state)),
         ("GET", ["v2.0", "extensions", alias]) => Ok(extensions::show(state, alias)),
+        (_, ["v2.0", "agents", ..]) if !state.has_extension("agent") => Ok(no_such_page()),
+        ("GET", ["v2.0", "agents"]) => reports::agents(state, caller, call),
+        (_, ["v2.0", "network-ip-availabilities", ..])
+            if !state.has_extension("network-ip-availability") =>
+        {
+            Ok(no_such_page())
+        }
+        ("GET", ["v2.0", "network-ip-availabilities"]) => {
+            reports::availabilities(state, caller, call)
+        }
+        ("GET", ["v2.0", "network-ip-availabilities", id]) => {
+            reports::availability(state, caller, id)
+        }
         (_, ["v2.0", "quotas", project, rest @ ..]) => {
             quotas::serve(state, caller, call, project, rest)
         }

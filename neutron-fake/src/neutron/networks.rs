@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{ADMIN_STATE_UP, NAME, PLAIN, PORT, QOS_POLICY_ID, SUBNET, security_groups};
+use super::{ADMIN_STATE_UP, NAME, PLAIN, PORT, QOS_POLICY_ID, SUBNET, qos, security_groups};
 use crate::error::Result;
 use crate::json::Json;
 use crate::kind::{Change, Kind};
@@ -56,6 +56,7 @@ pub(crate) static NETWORK: Kind = Kind {
 };
 
 fn prepare(state: &mut State, change: &Change<'_>, network: &mut Value) -> Result {
+    qos::check_reference(state, change)?;
     if change.is_create() {
         security_groups::default_group(state, network.project());
         assign_segments(state, change.given, network)?;

@@ -6,10 +6,12 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
+use super::floating_ips::{self, FLOATING_IP};
 use super::networks::network_of;
+use super::port_forwardings::PORT_FORWARDING;
 use super::routers::ROUTER;
 use super::security_groups::{self, SECURITY_GROUP};
-use super::{ADMIN_STATE_UP, NAME, NETWORK, PLAIN, QOS_POLICY_ID, binding, ipam};
+use super::{ADMIN_STATE_UP, NAME, NETWORK, PLAIN, QOS_POLICY_ID, binding, ipam, qos, trunks};
 use crate::error::Result;
 use crate::json::Json;
 use crate::kind::{Change, Kind};
@@ -63,6 +65,7 @@ pub(crate) static PORT: Kind = Kind {
         writable("dns_name", Text).needs("dns-integration"),
         writable("dns_domain", Text).needs("dns-domain-ports"),
         read_only("dns_assignment", List(&Map)).needs("dns-integration"),
+        read_only("trunk_details", Any).needs("trunk-details"),
         writable("binding:host_id", Clearable).admin_only().indexed().needs("binding"),
         writable("binding:profile", Map).admin_only().set_by(Role::Service).needs("binding"),
         writable("binding:vnic_type", OneOf(VNIC_TYPES)).or("normal").needs("binding"),
@@ -81,6 +84,7 @@ pub(crate) static PORT: Kind = Kind {
 fn prepare(state: &mut State, change: &Change<'_>, port: &mut Value) -> Result {
     let network = NETWORK.read(state, change.caller, port.text("network_id"))?;
     authorize(change, &network)?;
+    qos::check_reference(state, change)?;
     if change.is_create() {
         if !state.has_extension("tag-ports-during-bulk-creation") {
             port["tags"] = json!([]);
@@ -245,19 +249,46 @@ fn merge_dhcp_options(change: &Change<'_>, port: &mut Value) {
         kept.map(|((name, version), value)| json!({"opt_name": name, "opt_value": value, "ip_version": version})).collect();
 }
 
-fn release(state: &mut State, port: &Value) -> Result {
-    let owner = port.text("device_owner");
-    if owner.starts_with("network:") && state.store.get(&ROUTER, port.text("device_id")).is_some() {
-        let message = format!(
-            "Port {} cannot be deleted directly via the port API: has device owner {owner}.",
-            port.id()
-        );
-        return Err(ApiError::conflict("ServicePortInUse", message));
-    }
-    Ok(())
+/// Fails if a device has taken the port.
+pub(super) fn check_unattached(port: &Value) -> Result {
+    port.some("device_id").map_or(Ok(()), |device| {
+        let message = format!("Unable to complete operation on port {}. Port already has an attached device {device}.", port.id());
+        Err(ApiError::conflict("PortInUse", message))
+    })
 }
 
-fn derive(_: &State, port: &mut Value) {
+/// Floating IPs that lead to the port are freed, and forwarding to it ends.
+fn release(state: &mut State, port: &Value) -> Result {
+    let refuse = |kind, why: &str| {
+        Err(ApiError::conflict(kind, format!("Port {} cannot be deleted: {why}.", port.id())))
+    };
+    let owner = port.text("device_owner");
+    let is_held = |kind| state.store.get(kind, port.text("device_id")).is_some();
+    if owner.starts_with("network:") && (is_held(&ROUTER) || is_held(&FLOATING_IP)) {
+        return refuse("ServicePortInUse", &format!("it has device owner {owner}"));
+    }
+    if let Some(trunk) = port.some("_trunk") {
+        return refuse("PortInUseAsSubPort", &format!("it is a subport of trunk {trunk}"));
+    }
+    if let Some(trunk) = trunks::parented_by(state, port) {
+        return refuse(
+            "PortInUseAsTrunkParent",
+            &format!("it is the parent of trunk {}", trunk.id()),
+        );
+    }
+    for floating in state.store.find(&FLOATING_IP, "port_id", port.id()) {
+        state.edit(&FLOATING_IP, floating.id(), floating_ips::disassociate);
+    }
+    let rules = state.store.find(&PORT_FORWARDING, "internal_port_id", port.id());
+    rules.iter().try_for_each(|rule| PORT_FORWARDING.delete(state, rule))
+}
+
+fn derive(state: &State, port: &mut Value) {
+    if let Some(trunk) = trunks::parented_by(state, port) {
+        port["trunk_details"] = trunks::details(state, &trunk);
+    } else if let Some(members) = port.as_object_mut() {
+        members.remove("trunk_details");
+    }
     let assignment = |ip: &Value| {
         let address = ip.text("ip_address");
         let hostname = match port.some("dns_name") {

@@ -38,7 +38,7 @@ fn used(state: &State, kind: &Kind, project: &str) -> usize {
 }
 
 /// Fails unless the project has room for `more`.
-pub(super) fn check(state: &State, kind: &Kind, project: &str, more: usize) -> Result {
+pub(crate) fn check(state: &State, kind: &Kind, project: &str, more: usize) -> Result {
     match usize::try_from(limit(state, kind, project)) {
         Ok(limit) if used(state, kind, project) + more > limit => Err(ApiError::conflict(
             "OverQuota",

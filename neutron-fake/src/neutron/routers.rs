@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use serde_json::{Value, json};
 
 use super::subnets::{overlap, prefix};
-use super::{ADMIN_STATE_UP, NAME, NETWORK, PLAIN, PORT, SUBNET, crud};
+use super::{ADMIN_STATE_UP, NAME, NETWORK, PLAIN, PORT, SUBNET, floating_ips};
 use crate::ApiError;
 use crate::account::Caller;
 use crate::error::Result;
@@ -42,10 +42,10 @@ pub(super) static ROUTER: Kind = Kind {
     prepare,
     release,
     actions: &[
-        ("add_router_interface", add_interface),
-        ("remove_router_interface", remove_interface),
-        ("add_extraroutes", |state, change| change_routes(state, change, true)),
-        ("remove_extraroutes", |state, change| change_routes(state, change, false)),
+        ("PUT", "add_router_interface", add_interface),
+        ("PUT", "remove_router_interface", remove_interface),
+        ("PUT", "add_extraroutes", |state, change| change_routes(state, change, true)),
+        ("PUT", "remove_extraroutes", |state, change| change_routes(state, change, false)),
     ],
     ..PLAIN
 };
@@ -59,6 +59,17 @@ fn ports(state: &State, router: &str) -> Vec<Row> {
     let mut ports = state.store.find(&PORT, "device_id", router);
     ports.retain(|port| is_interface(port) || port["device_owner"] == GATEWAY);
     ports
+}
+
+/// The router that has an interface on `subnet` and its gateway on the `external` network.
+pub(super) fn between(state: &State, subnet: &str, external: &str) -> Option<String> {
+    let interfaces = state.store.find(&PORT, "device_owner", INTERFACE).into_iter();
+    let on_subnet = interfaces
+        .filter(|port| port.items("fixed_ips").iter().any(|ip| ip["subnet_id"] == subnet));
+    let mut routers = on_subnet.filter_map(|port| state.store.get(&ROUTER, port.text("device_id")));
+    routers
+        .find(|router| router[GATEWAY_INFO]["network_id"] == external)
+        .map(|router| router.id().to_owned())
 }
 
 fn subnets(state: &State, port: &Value) -> Vec<Row> {
@@ -109,6 +120,13 @@ fn set_gateway(state: &mut State, change: &Change<'_>, router: &Value) -> Result
             || wanted.get("external_fixed_ips").is_some_and(|ips| *ips != port["fixed_ips"])
     };
     if let Some(old) = port.take_if(moves) {
+        if !floating_ips::targets(state, router.id()).is_empty() {
+            let message = format!(
+                "Gateway cannot be updated for router {}, since it is required by one or more floating IPs.",
+                router.id()
+            );
+            return Err(ApiError::conflict("RouterExternalGatewayInUseByFloatingIp", message));
+        }
         state.store.remove(&PORT, old.id());
     }
     let Some(network) = wanted.some("network_id") else { return Ok(Value::Null) };
@@ -126,13 +144,8 @@ fn set_gateway(state: &mut State, change: &Change<'_>, router: &Value) -> Result
                 fields["fixed_ips"] = addresses.clone();
             }
             // The gateway port belongs to no project, so the router's owner does not see it.
-            let port = crud::create(
-                state,
-                &Caller::system(""),
-                &PORT,
-                "",
-                &owned(fields, router, GATEWAY),
-            )?;
+            let port =
+                PORT.create(state, &Caller::system(""), "", &owned(fields, router, GATEWAY))?;
             attach(state, router, &port, GATEWAY)?;
             port
         }
@@ -163,7 +176,7 @@ fn check_overlap(state: &State, router: &Value, new: &[Row], except_port: &str) 
 fn attach(state: &mut State, router: &Value, port: &Value, owner: &str) -> Result {
     check_overlap(state, router, &subnets(state, port), port.id())?;
     let mut port = owned(port.clone(), router, owner);
-    port["status"] = "ACTIVE".into();
+    port["status"] = if owner == INTERFACE { "ACTIVE" } else { "DOWN" }.into();
     state.save(&PORT, port);
     Ok(())
 }
@@ -190,22 +203,16 @@ fn add_interface(state: &mut State, change: &Change<'_>) -> Result<Value> {
             })?;
             check_overlap(state, router, std::slice::from_ref(&subnet), "")?;
             let fields = json!({"network_id": subnet["network_id"], "fixed_ips": [{"subnet_id": id, "ip_address": gateway}]});
-            crud::create(
+            PORT.create(
                 state,
                 &Caller::system(router.project()),
-                &PORT,
                 router.project(),
                 &owned(fields, router, INTERFACE),
             )?
         }
         (None, Some(id)) => {
             let port = PORT.read(state, caller, id)?;
-            if let Some(device) = port.some("device_id") {
-                let message = format!(
-                    "Unable to complete operation on port {id}. Port already has an attached device {device}."
-                );
-                return Err(ApiError::conflict("PortInUse", message));
-            }
+            super::ports::check_unattached(&port)?;
             if port.items("fixed_ips").is_empty() {
                 return Err(ApiError::bad_request(
                     "router",
@@ -251,6 +258,15 @@ fn remove_interface(state: &mut State, change: &Change<'_>) -> Result<Value> {
             ));
         }
     };
+    let served = subnets(state, &port);
+    let is_served = |address: &IpAddr| served.iter().any(|subnet| prefix(subnet).contains(address));
+    if floating_ips::targets(state, router.id()).iter().any(is_served) {
+        let message = format!(
+            "Router interface {} cannot be deleted, as it is required by one or more floating IPs.",
+            port.id()
+        );
+        return Err(ApiError::conflict("RouterInterfaceInUseByFloatingIP", message));
+    }
     state.store.remove(&PORT, port.id());
     if unreachable_route(state, router).is_some() {
         let message = format!(
@@ -281,7 +297,7 @@ fn change_routes(state: &mut State, change: &Change<'_>, add: bool) -> Result<Va
     let named = named.items("routes");
     let kept = change.old.items("routes").iter().filter(|route| !named.contains(route));
     let given = json!({"routes": kept.chain(if add { named } else { &[] }).collect::<Vec<_>>()});
-    let router = crud::update(state, &ROUTER, &Change { given: &given, ..*change })?;
+    let router = ROUTER.update(state, &Change { given: &given, ..*change })?;
     Ok(json!({"router": ROUTER.show(state, change.caller, &router, &[])}))
 }
 

@@ -60,7 +60,12 @@ pub(super) static RULE: Kind = Kind {
     ],
     prepare,
     release: |state, rule| {
-        state.touch(&SECURITY_GROUP, rule.text("security_group_id"));
+        let group = rule.text("security_group_id");
+        if rule.flag("_implicit") {
+            // A default group that has lost one of its own rules shows in snapshots from now on.
+            state.edit(&SECURITY_GROUP, group, |group| group["_implicit"] = false.into());
+        }
+        state.touch(&SECURITY_GROUP, group);
         Ok(())
     },
     shown_to: |state, project, rule| {

@@ -82,7 +82,7 @@ fn prepare(state: &mut State, change: &Change<'_>, subnet: &mut Value) -> Result
     check_pools(subnet)?;
     if change.is_create() && ipam::is_automatic(subnet) {
         for port in state.store.find(&PORT, "network_id", subnet.text("network_id")) {
-            if !port.text("device_owner").starts_with("network:router") {
+            if !routers::is_interface(&port) {
                 let fixed_ips =
                     [port.items("fixed_ips"), &[ipam::automatic_address(subnet, &port)]].concat();
                 state.edit(&PORT, port.id(), |port| port["fixed_ips"] = fixed_ips.into());

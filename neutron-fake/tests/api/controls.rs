@@ -128,6 +128,10 @@ async fn a_snapshot_shows_leaks_and_changes_and_nothing_else() {
     assert_ne!(fake.snapshot(), before);
     admin.update("networks", id(&network), json!({"name": ""})).unwrap();
     assert_eq!(fake.snapshot(), before);
+    admin
+        .delete("security-group-rules", id(&admin.list("security-group-rules").unwrap()[0]))
+        .unwrap();
+    assert_eq!(fake.snapshot()["security_groups"][0]["name"], "default");
 }
 
 #[tokio::test]

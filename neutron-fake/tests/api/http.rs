@@ -169,7 +169,13 @@ impl User {
     pub(crate) async fn send(&self, method: &str, path: &str, body: Value) -> Answer {
         let answer = Answer::of(self.request(method, path, &body)).await.unwrap();
         let mut undo = self.undo.lock().unwrap();
-        if (method, answer.status) == ("POST", 201) {
+        if (method, answer.status, path) == ("POST", 201, "lbaas/loadbalancers") {
+            undo.push((
+                "DELETE",
+                format!("{path}/{}?cascade=true", id(&answer.body["loadbalancer"])),
+                Value::Null,
+            ));
+        } else if (method, answer.status) == ("POST", 201) && !path.starts_with("lbaas/") {
             let made = answer.body.as_object().unwrap().values().next().unwrap();
             for made in made.as_array().map_or(std::slice::from_ref(made), Vec::as_slice) {
                 undo.push(("DELETE", format!("{path}/{}", id(made)), Value::Null));

@@ -5,3 +5,5 @@ mod conformance;
 mod controls;
 mod faults;
 mod http;
+mod odd_input;
+mod provisioning;

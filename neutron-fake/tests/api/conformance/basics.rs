@@ -146,7 +146,7 @@ async fn tags_are_set_through_their_own_paths(cloud: Cloud) {
     cloud.refused(demo.send("PUT", &path, many(51)).await, 400, "");
     demo.send("PUT", &path, many(50)).await.is(200);
     cloud.refused(demo.send("PUT", &format!("{path}/more"), Value::Null).await, 400, "");
-    cloud.refused(cloud.alt.send("PUT", &path, many(1)).await, 404, "");
+    cloud.refused(cloud.alt.send("PUT", &path, many(1)).await, 403, "PolicyNotAuthorized");
     demo.send("DELETE", &path, Value::Null).await.is(204);
     assert_eq!(demo.list(&path).await, json!([]));
 }

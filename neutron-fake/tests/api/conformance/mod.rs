@@ -18,11 +18,16 @@ macro_rules! cases {
     )+};
 }
 
+mod balancers;
 mod basics;
+mod floating;
 mod networks;
 mod ports;
+mod qos;
+mod reports;
 mod routers;
 mod security;
+mod trunks;
 
 use std::panic::Location;
 use std::sync::{Arc, Mutex};
@@ -56,6 +61,7 @@ impl Cloud {
         fake.add_host(Host::ovn("chassis"));
         // Nothing is plugged in the lab either.
         fake.set_activation(Activation::Never);
+
         Self::new(&fake.clouds_yaml(), "chassis".into(), Some(fake)).await
     }
 
@@ -103,10 +109,9 @@ impl Cloud {
         loop {
             let mut left = Vec::new();
             for (method, path, body) in steps {
-                if !matches!(
-                    self.admin.send(method, &path, body.clone()).await.status,
-                    200..300 | 404
-                ) {
+                let status = self.admin.send(method, &path, body.clone()).await.status;
+                // Octavia's deletions only begin with the 204.
+                if status != 404 && (status >= 300 || path.starts_with("lbaas/")) {
                     left.push((method, path, body));
                 }
             }

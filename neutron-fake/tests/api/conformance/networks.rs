@@ -76,11 +76,13 @@ async fn a_subnet_gets_a_gateway_and_pools_that_fit(cloud: Cloud) {
         ),
         ("fd00:2::/120", json!({}), json!("fd00:2::"), json!([pool("fd00:2::1", "fd00:2::ff")])),
     ] {
-        let subnet = post(cidr, fields.clone()).await.is(201);
-        cloud.has(
-            &subnet["subnet"],
-            with(fields, json!({"gateway_ip": gateway, "allocation_pools": pools})),
-        );
+        let mut subnet = post(cidr, fields.clone()).await.is(201)["subnet"].take();
+        // Neutron gives them in any order.
+        subnet["allocation_pools"]
+            .as_array_mut()
+            .unwrap()
+            .sort_by_key(|pool| pool["start"].to_string());
+        cloud.has(&subnet, with(fields, json!({"gateway_ip": gateway, "allocation_pools": pools})));
     }
 
     let pools = |pools| json!({"allocation_pools": pools});
@@ -97,7 +99,7 @@ async fn a_subnet_gets_a_gateway_and_pools_that_fit(cloud: Cloud) {
         (json!({"ip_version": 6}), 400, "InvalidInput"),
         (json!({"cidr": "10.2.0.128/25"}), 400, "InvalidInput"),
         (json!({"cidr": "10.2.3.0/31"}), 400, "InvalidInput"),
-        (json!({"cidr": "nonsense"}), 400, "HTTPBadRequest"),
+        (json!({"cidr": "nonsense"}), 400, "InvalidInput"),
         (json!({"network_id": NOTHING}), 404, "NetworkNotFound"),
     ] {
         cloud.refused(post("10.2.3.0/24", fields).await, status, reason);

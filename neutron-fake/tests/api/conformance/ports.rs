@@ -66,7 +66,9 @@ async fn a_port_gets_an_address_of_each_family(cloud: Cloud) {
     let chosen = demo
         .port(&network, json!({"fixed_ips": [{"subnet_id": v4["id"], "ip_address": "10.6.0.1"}]}))
         .await;
-    assert_eq!(column(&chosen["fixed_ips"], "ip_address"), ["10.6.0.1"]);
+    assert_eq!(items(&chosen["fixed_ips"]).len(), 2, "the automatic address comes unasked");
+    let emptied = demo.update("ports", &chosen, json!({"fixed_ips": []})).await;
+    assert_eq!(column(&emptied["fixed_ips"], "subnet_id"), [id(&slaac)]);
     let named = on(&network, json!({"fixed_ips": [{"ip_address": "fd00:7::9"}]}));
     cloud.refused(demo.post("ports", named).await, 400, "AllocationOnAutoAddressSubnet");
     demo.delete("subnets", &slaac).await.is(204);
