@@ -59,3 +59,7 @@ pub use error::ApiError;
 pub use fault::{Fault, Injection, Trigger};
 pub use host::{Activation, Host};
 pub use octavia::Provisioning;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -87,7 +87,7 @@ fn describe(state: &State, network: &Value) -> Value {
     })
 }
 
-/// Filters a short list. A member is shown an empty one.
+/// Filters a short list, which is one page whatever the `limit`. A member is shown an empty one.
 fn list(
     caller: &Caller,
     call: &Call,
@@ -95,12 +95,13 @@ fn list(
     filters: &[&str],
     mut items: Vec<Value>,
 ) -> Result<Reply> {
-    if let Some((name, _)) = call.query.iter().find(|(name, _)| !filters.contains(&name.as_str())) {
+    let asked = call.query.iter().map(|(name, _)| name.as_str()).filter(|name| *name != "limit");
+    if let Some(name) = asked.clone().find(|name| !filters.contains(name)) {
         return Err(ApiError::unimplemented(format!("{name} in a listing of {key}")));
     }
     let passes = |item: &Value, name| {
         call.values(name).any(|wanted| terms(&item[name]).contains(&wanted.to_lowercase()))
     };
-    items.retain(|item| caller.is_admin() && call.query.iter().all(|(name, _)| passes(item, name)));
+    items.retain(|item| caller.is_admin() && asked.clone().all(|name| passes(item, name)));
     Ok(Reply::wrapped(200, key, items.into()))
 }

@@ -78,7 +78,9 @@ async fn an_odd_value_in_any_field_is_taken_or_refused() {
                 service.update(&collection, id(&made), change),
             ];
             for error in outcomes.into_iter().filter_map(Result::err) {
-                let expected = error.status != 500 || error.kind == "SubnetAllocationError";
+                // The real services answer 500 in these two cases as well.
+                let expected = error.status != 500
+                    || ["SubnetAllocationError", "ProviderDriverError"].contains(&&*error.kind);
                 assert!(
                     expected && !error.message.is_empty(),
                     "{collection} {name}={value}: {error}"

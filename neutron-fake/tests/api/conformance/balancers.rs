@@ -242,6 +242,8 @@ async fn a_refused_tree_leaks_its_vip_port(cloud: Cloud) {
         400,
         "not enabled",
     );
+    let astray = json!({"vip_subnet_id": subnet["id"], "vip_address": "10.22.0.5"});
+    cloud.refused(demo.post(BALANCERS, astray).await, 500, "not a valid IP");
     let listeners = json!([{"protocol": "TCP", "protocol_port": 80, "default_pool": pool("TCP")}]);
     cloud.refused(
         demo.post(BALANCERS, json!({"vip_subnet_id": subnet["id"], "listeners": listeners})).await,
