@@ -30,6 +30,7 @@ pub(crate) fn plugin(context: &PluginContext<'_>) -> Result<Networking, ini::Err
     let http = Client::builder()
         .default_headers(headers)
         .redirect(redirect::Policy::none())
+        .no_proxy()
         .timeout(Duration::from_secs(60));
     Ok(Networking::Flat(Arc::new(NovaHelper {
         http: http.build().map_err(|fault| section.error("nova_url", fault))?,
