@@ -2,7 +2,7 @@ use neutron_types::{MacAddr, PortId};
 use serde::{Deserialize, Serialize};
 
 use crate::netlink::{Link, Netlink};
-use crate::{LinkName, Result, device, turn};
+use crate::{LinkName, Netns, Result, device, turn};
 
 /// An Ethernet interface as the kernel reported it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,6 +29,15 @@ impl Interface {
             mtu: link.mtu,
             port: device::marked_port(link),
         })
+    }
+}
+
+impl Netns {
+    /// The namespace's Ethernet interface called `name`, if it has one.
+    pub async fn interface(&self, name: &LinkName) -> Result<Option<Interface>> {
+        let (netns, name) = (self.clone(), name.clone());
+        let link = turn::unblock(move || netns.netlink()?.link(name.as_str())).await?;
+        Ok(link.as_ref().and_then(Interface::of))
     }
 }
 
