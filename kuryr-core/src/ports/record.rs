@@ -7,6 +7,9 @@ use super::PortSpec;
 use crate::journal::Stored;
 use crate::source::SourcedPort;
 
+/// What a `device_id` holds.
+const MAX_LABEL: usize = 255;
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Record {
     /// Chosen before the port exists, and given to it, so that it can be found without its id.
@@ -72,7 +75,8 @@ impl Record {
 
     /// What the port's `device_id` should say.
     pub(super) fn label(&self, label_ports: bool) -> &str {
-        self.holder().filter(|_| label_ports && !self.is_unclaimed()).unwrap_or_default()
+        let holder = self.holder().filter(|_| label_ports && !self.is_unclaimed());
+        holder.map_or("", |holder| &holder[..holder.floor_char_boundary(MAX_LABEL)])
     }
 
     pub(super) fn is_unclaimed(&self) -> bool {
