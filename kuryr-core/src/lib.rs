@@ -4,6 +4,7 @@
 //! |---|---|---|
 //! | `ports` | `ports` | One port lifecycle with warm pools, under every container runtime |
 //! | `source`, `journal`, `placement` | `ports`, `sqlite` | Its seams: how a port is made, what is remembered, where a workload goes |
+//! | `cni` | `cni`, `cni-server` | The Container Network Interface |
 //! | `docker` | `docker`, `docker-server` | Docker's network and IPAM protocol |
 //!
 //! The crate starts no runtime and spawns no task: background work is a future for the caller to
@@ -12,6 +13,8 @@
 // The helpers at the root serve several features, and a build with few leaves some unused.
 #![cfg_attr(not(feature = "docker"), allow(dead_code))]
 
+#[cfg(feature = "cni")]
+pub mod cni;
 #[cfg(feature = "docker")]
 pub mod docker;
 mod error;
@@ -24,6 +27,8 @@ pub mod placement;
 #[cfg(feature = "ports")]
 pub mod ports;
 mod ranges;
+#[cfg(any(feature = "cni-server", feature = "docker-server"))]
+pub mod socket;
 #[cfg(feature = "ports")]
 pub mod source;
 

@@ -1,9 +1,7 @@
 //! The HTTP side of the plugin protocol.
 
-use std::fs::{self, Permissions};
-use std::io;
-use std::os::unix::fs::{FileTypeExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::path::PathBuf;
 
 use axum::Router;
 use axum::body::{Body, to_bytes};
@@ -11,7 +9,7 @@ use axum::extract::State;
 use axum::http::{StatusCode, Uri, header};
 use axum::response::IntoResponse;
 use axum::routing::post;
-use tokio::net::{UnixListener, UnixStream};
+use tokio::net::UnixListener;
 
 use super::{Driver, Reply};
 use crate::{Error, ErrorKind, Result};
@@ -34,11 +32,7 @@ impl Server {
     /// Listens at `path`, in place of a dead daemon's socket but never of a live one's.
     pub async fn bind(path: impl Into<PathBuf>) -> Result<Self> {
         let path = path.into();
-        let listener = listen(&path).await.map_err(|error| {
-            Error::new(ErrorKind::Host, format!("cannot listen on {}", path.display()))
-                .caused_by(error)
-        })?;
-        Ok(Self { listener, path })
+        Ok(Self { listener: crate::socket::listen(&path).await?, path })
     }
 
     /// Answers calls until `shutdown` completes, finishes those in progress, and removes the socket.
@@ -52,19 +46,6 @@ impl Server {
         let _ = fs::remove_file(&self.path);
         served.map_err(|error| Error::new(ErrorKind::Host, "cannot serve Docker").caused_by(error))
     }
-}
-
-async fn listen(path: &Path) -> io::Result<UnixListener> {
-    path.parent().map_or(Ok(()), fs::create_dir_all)?;
-    if fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket()) {
-        if UnixStream::connect(path).await.is_ok() {
-            return Err(io::Error::new(io::ErrorKind::AddrInUse, "another daemon answers there"));
-        }
-        fs::remove_file(path)?;
-    }
-    let listener = UnixListener::bind(path)?;
-    fs::set_permissions(path, Permissions::from_mode(0o600))?;
-    Ok(listener)
 }
 
 async fn answer(State(driver): State<Driver>, uri: Uri, body: Body) -> impl IntoResponse {

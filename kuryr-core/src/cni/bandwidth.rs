@@ -1,0 +1,147 @@
+//! The `bandwidth` capability, as Neutron QoS policies.
+//!
+//! A node has one policy for each project and pair of limits, shared by all its ports that ask for
+//! them. The name states the limits, so the policies need no journal.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use neutron_client::neutron::{
+    BandwidthLimitRuleCreate, Direction, QosPolicy, QosPolicyCreate, QosPolicyFilter,
+};
+use neutron_client::{Cloud, ProjectId, QosPolicyId};
+use tokio::time::{Instant, sleep};
+use tracing::{debug, info};
+
+use super::{Bandwidth, Limit};
+use crate::ports::{PortSpec, Ports};
+use crate::{Error, ErrorKind, Owner, Result};
+
+const PREFIX: &str = "kuryr-bandwidth";
+
+type Key = (Option<ProjectId>, Bandwidth);
+
+#[derive(Debug)]
+pub(super) struct Policies {
+    cloud: Cloud,
+    ports: Ports,
+    owner: Owner,
+    /// The policies that are known to be complete, and when each was last asked for.
+    known: Mutex<HashMap<Key, (QosPolicyId, Instant)>>,
+    /// Held while a policy is made or deleted.
+    turn: tokio::sync::Mutex<()>,
+}
+
+impl Policies {
+    pub(super) fn new(cloud: Cloud, ports: Ports, owner: Owner) -> Self {
+        Self { cloud, ports, owner, known: Mutex::default(), turn: Default::default() }
+    }
+
+    /// The policy that holds a port like `spec` to `limits`.
+    pub(super) async fn get(
+        &self,
+        limits: Bandwidth,
+        spec: &PortSpec,
+    ) -> Result<Option<QosPolicyId>> {
+        if limits == Bandwidth::default() {
+            return Ok(None);
+        }
+        let key = (spec.project.clone(), limits);
+        if let Some(id) = self.recall(&key) {
+            return Ok(Some(id));
+        }
+        let _turn = self.turn.lock().await;
+        let id = match self.recall(&key) {
+            Some(id) => id,
+            None => self.make(&key).await.map_err(explain)?,
+        };
+        self.known().insert(key, (id, Instant::now()));
+        Ok(Some(id))
+    }
+
+    fn recall(&self, key: &Key) -> Option<QosPolicyId> {
+        self.known().get_mut(key).map(|(id, asked)| {
+            *asked = Instant::now();
+            *id
+        })
+    }
+
+    /// Finds or makes the policy, and adds the rules that a crash may have left out.
+    async fn make(&self, (project, limits): &Key) -> Result<QosPolicyId> {
+        let neutron = self.cloud.neutron()?;
+        let project = match project {
+            Some(project) => project.clone(),
+            None => self.cloud.project_id().await?,
+        };
+        let word = |limit: Option<Limit>| {
+            limit.map_or("any".into(), |it| format!("{}k+{}k", it.kbps, it.burst_kb))
+        };
+        let name = format!("{PREFIX} in={} out={}", word(limits.ingress), word(limits.egress));
+        let mark = self.owner.mark();
+        let key = QosPolicyFilter::new().name(&name).description(&mark).project(&project);
+        let body = QosPolicyCreate::default().name(&name).description(&mark).project(&project);
+        let policy = neutron.qos_policies().create_or_adopt(&body, &key).await?;
+
+        for (direction, limit) in
+            [(Direction::Ingress, limits.ingress), (Direction::Egress, limits.egress)]
+        {
+            let has_rule = policy.rules.iter().any(|it| it.direction.as_ref() == Some(&direction));
+            if let Some(Limit { kbps, burst_kb }) = limit.filter(|_| !has_rule) {
+                let rule = BandwidthLimitRuleCreate::new(kbps).max_burst_kbps(burst_kb);
+                neutron.bandwidth_limit_rules(policy.id).create(&rule.direction(direction)).await?;
+            }
+        }
+        Ok(policy.id)
+    }
+
+    pub(super) async fn keep_collecting(&self) {
+        loop {
+            sleep(self.ports.audit_interval()).await;
+            // In a cloud without QoS this always fails, and there is nothing to collect.
+            if let Err(error) = self.collect().await {
+                debug!(error = %format_args!("{error:#}"), "cannot collect QoS policies");
+            }
+        }
+    }
+
+    /// Deletes our policies that no port has and nobody has asked for lately.
+    async fn collect(&self) -> Result<()> {
+        let api = self.cloud.neutron()?.qos_policies();
+        let started = Instant::now();
+        let mut ours = api.list_all(&QosPolicyFilter::new().description(self.owner.mark())).await?;
+        ours.retain(|it| self.owner.made(&it.description) && it.name.starts_with(PREFIX));
+        let exists = |id: &QosPolicyId| ours.iter().any(|it| it.id == *id);
+        self.known().retain(|_, (id, asked)| *asked >= started || exists(id));
+
+        let held = self.ports.leases(|_, _| true).into_iter().map(|lease| lease.spec);
+        let specs = held.chain(self.ports.pools().into_iter().map(|pool| pool.spec));
+        let used: HashSet<_> = specs.filter_map(|spec| spec.qos_policy).collect();
+        for QosPolicy { id, .. } in ours.into_iter().filter(|it| !used.contains(&it.id)) {
+            let _turn = self.turn.lock().await;
+            let grace = self.ports.audit_interval();
+            self.known().retain(|_, (known, asked)| *known != id || asked.elapsed() < grace);
+            if self.known().values().any(|(known, _)| *known == id) {
+                continue;
+            }
+            // Neutron refuses while any port has it, such as one that was recovered.
+            match api.delete(id).await {
+                Ok(_) => info!(policy = %id, "deleted a QoS policy that no port has"),
+                Err(error) if error.status() == Some(409) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(())
+    }
+
+    fn known(&self) -> MutexGuard<'_, HashMap<Key, (QosPolicyId, Instant)>> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn explain(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::Forbidden => error.within("a bandwidth limit needs the admin role"),
+        ErrorKind::NotFound => error.within("a bandwidth limit needs Neutron's qos extension"),
+        _ => error.within("cannot make the QoS policy for a bandwidth limit"),
+    }
+}
