@@ -106,7 +106,10 @@ impl Shared {
             _ => Role::Held(format!("{UNCLAIMED}{}", port.id)),
         };
         info!(port = %port.id, ?role, "recovered a port");
-        let spec = PortSpec::new(port.network);
+        let spec = PortSpec {
+            existing: port.is_borrowed.then_some(port.id),
+            ..PortSpec::new(port.network)
+        };
         let mut record = Record {
             name: port.name.clone(),
             role,
@@ -128,7 +131,9 @@ impl Shared {
 
 impl Record {
     fn describes(&self, port: &SourcedPort) -> bool {
-        self.name == port.name || self.made.as_ref().is_some_and(|made| made.port.id == port.id)
+        self.name == port.name
+            || self.wanted.existing == Some(port.id)
+            || self.made.as_ref().is_some_and(|made| made.port.id == port.id)
     }
 }
 

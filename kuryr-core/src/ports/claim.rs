@@ -94,7 +94,7 @@ impl Table {
     fn best_warm(&self, spec: &PortSpec, key: &PortSpec) -> Option<&Record> {
         let fits = |record: &Record| {
             let port = record.made.as_ref().map(|made| &made.port);
-            spec.mac.is_none()
+            !spec.needs_own_port()
                 && spec.pinned().all(|ip| port.is_some_and(|port| port.addresses.contains(&ip)))
         };
         self.entries
@@ -105,18 +105,11 @@ impl Table {
             .map(|entry| &entry.record)
     }
 
-    /// Pending until no other port of ours has an address or the MAC that `spec` names.
+    /// Pending until no other port of ours has anything that `spec` names.
     fn clear_way(&mut self, spec: &PortSpec, own: Option<&str>) -> Poll<Result<()>> {
-        let in_way = self.names(|it| Some(it.name.as_str()) != own && it.stands_in_way_of(spec));
-        if let Some(held) =
-            in_way.iter().filter_map(|name| self.record(name)).find(|it| it.holder().is_some())
-        {
-            let mut without_mac = spec.clone();
-            without_mac.mac = None;
-            let what = match spec.mac.filter(|_| !held.stands_in_way_of(&without_mac)) {
-                Some(mac) => format!("MAC address {mac}"),
-                None => format!("address {}", crate::join(spec.pinned().map(|it| it.ip), " or ")),
-            };
+        let in_way = self.names(|it| Some(it.name.as_str()) != own && it.blocks(spec).is_some());
+        let held = in_way.iter().filter_map(|name| self.record(name));
+        if let Some(what) = held.filter(|it| it.holder().is_some()).find_map(|it| it.blocks(spec)) {
             let message = format!("{what} is in use by another workload on this host");
             return Poll::Ready(Err(Error::new(ErrorKind::InUse, message)));
         }
@@ -139,13 +132,15 @@ impl Table {
             ErrorKind::Exhausted => record.wanted.network == spec.network,
             // A port that is being made may turn out to have the address.
             ErrorKind::InUse if record.made.is_none() => record.wanted.network == spec.network,
-            ErrorKind::InUse => record.stands_in_way_of(spec),
+            ErrorKind::InUse => record.blocks(spec).is_some(),
             _ => false,
         };
         if !matches!(refusal, ErrorKind::Quota | ErrorKind::Exhausted | ErrorKind::InUse) {
             return Poll::Ready(false);
         }
-        self.refill_paused_until = Some(now + REFILL_PAUSE);
+        if refusal != ErrorKind::InUse {
+            self.refill_paused_until = Some(now + REFILL_PAUSE);
+        }
         let key = spec.pool_key();
         let has_warm = self.best_warm(spec, &key).is_some_and(|record| record.made.is_some());
         if has_warm || self.freed != claim.freed {

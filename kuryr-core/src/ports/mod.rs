@@ -30,7 +30,7 @@ use self::claim::{Claim, Origin};
 use self::record::{Record, Role};
 pub use self::settings::Settings;
 use self::shared::Shared;
-pub use self::spec::{AddressSpec, PortAddress, PortSpec, Supply};
+pub use self::spec::{AddressSpec, FloatingIp, Forwarding, PortAddress, PortSpec, Supply};
 use self::table::Table;
 use crate::journal::{self, Journal};
 use crate::source::{PortSource, SourcedPort};
@@ -137,7 +137,8 @@ impl Ports {
             }
             self.0.save().await?;
             undo.0 = None;
-            if claim.origin != Origin::Held && spec.mac.is_none() && spec.pinned().count() == 0 {
+            if claim.origin != Origin::Held && !spec.needs_own_port() && spec.pinned().count() == 0
+            {
                 self.0.edit(|table| table.expect_demand(spec.pool_key(), false, Instant::now()));
             }
             return Ok(lease);

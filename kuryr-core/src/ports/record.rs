@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use vif_binding::Plugged;
 
-use super::PortSpec;
+use super::{FloatingIp, Forwarding, PortSpec};
 use crate::journal::Stored;
 use crate::source::SourcedPort;
 
@@ -100,16 +100,33 @@ impl Record {
         self.ready && self.made.as_ref().is_some_and(|made| made.spec == self.wanted)
     }
 
-    /// Whether Neutron would refuse `spec` an address or MAC because this port has it.
-    pub(super) fn stands_in_way_of(&self, spec: &PortSpec) -> bool {
-        let port = self.made.as_ref().map(|made| &made.port);
-        let has_address = |address| {
-            self.wanted.pinned().any(|pinned| pinned == address)
-                || port.is_some_and(|port| port.addresses.contains(&address))
+    /// What `spec` cannot have while this port has it.
+    pub(super) fn blocks(&self, spec: &PortSpec) -> Option<String> {
+        let (wanted, port) = (&self.wanted, self.made.as_ref().map(|made| &made.port));
+        let has_address = |address: &_| {
+            wanted.pinned().any(|it| it == *address)
+                || port.is_some_and(|it| it.addresses.contains(address))
         };
-        let has_mac =
-            |mac| self.wanted.mac == Some(mac) || port.is_some_and(|port| port.mac == mac);
-        self.wanted.network == spec.network
-            && (spec.pinned().any(has_address) || spec.mac.is_some_and(has_mac))
+        let has_mac = |mac: &_| {
+            wanted.network == spec.network
+                && (wanted.mac == Some(*mac) || port.is_some_and(|it| it.mac == *mac))
+        };
+        let collides =
+            |new: &&Forwarding| wanted.forwardings.iter().any(|it| it.collides_with(new));
+
+        if let Some(address) = spec.pinned().find(has_address) {
+            Some(format!("address {}", address.ip))
+        } else if let Some(mac) = spec.mac.filter(has_mac) {
+            Some(format!("MAC address {mac}"))
+        } else if let Some(id) = spec.existing.filter(|id| wanted.existing == Some(*id)) {
+            Some(format!("port {id}"))
+        } else if let Some(FloatingIp::Existing(id)) =
+            spec.floating_ip.filter(|it| wanted.floating_ip == Some(*it))
+        {
+            Some(format!("floating IP {id}"))
+        } else {
+            let forwarding = spec.forwardings.iter().find(collides)?;
+            Some(format!("{} port {} of the floating IP", forwarding.protocol, forwarding.external))
+        }
     }
 }

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use neutron_client::{QosPolicyId, SecurityGroupId};
+use neutron_client::neutron::{IpProtocol, PortRange};
+use neutron_client::{FloatingIpId, PortId, QosPolicyId, SecurityGroupId};
 use neutron_types::{IpRange, MacAddr, NetworkId, ProjectId, SubnetId};
 use serde::{Deserialize, Serialize};
 
 /// What a port should be. Workloads whose specs differ only in what is theirs alone (an exact
-/// address, a MAC, a DNS name) share one warm pool.
+/// address, a MAC, a DNS name, a floating IP) share one warm pool.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct PortSpec {
@@ -28,6 +29,65 @@ pub struct PortSpec {
     pub mac: Option<MacAddr>,
     /// The name that Neutron's DNS answers for.
     pub dns_name: Option<String>,
+    /// Groups that the port has besides `security_groups`, unless it is not filtered at all.
+    #[serde(default)]
+    pub extra_groups: BTreeSet<SecurityGroupId>,
+    /// A floating IP that leads to the port.
+    #[serde(default)]
+    pub floating_ip: Option<FloatingIp>,
+    /// Ports of floating IPs that lead to it.
+    #[serde(default)]
+    pub forwardings: Vec<Forwarding>,
+    /// A free port of someone else's, to use as it is and give back, instead of a new one.
+    /// Addresses that are asked for by value are added to it meanwhile.
+    #[serde(default)]
+    pub existing: Option<PortId>,
+}
+
+/// Which floating IP a port gets.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum FloatingIp {
+    /// This one, which must be free, and is left free afterwards.
+    Existing(FloatingIpId),
+    /// A new one from this external network, which goes with the port.
+    From(NetworkId),
+}
+
+/// Ports of a floating IP that lead to a workload's. Its security groups still apply.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Forwarding {
+    /// The floating IP, which many workloads may share.
+    pub floating_ip: FloatingIpId,
+    /// TCP, UDP or SCTP.
+    pub protocol: IpProtocol,
+    /// The floating IP's ports to choose from. The lowest free ones are taken.
+    pub external: PortRange,
+    /// The workload's ports.
+    pub internal: PortRange,
+}
+
+impl Forwarding {
+    /// Leads as many of the `external` ports as it takes to the `internal` ones.
+    pub fn new(
+        floating_ip: FloatingIpId,
+        protocol: IpProtocol,
+        external: PortRange,
+        internal: PortRange,
+    ) -> Self {
+        Self { floating_ip, protocol, external, internal }
+    }
+
+    /// Whether both must have one and the same external port.
+    pub(crate) fn collides_with(&self, other: &Self) -> bool {
+        let span = |ports: PortRange| ports.last.wrapping_sub(ports.first);
+        [self, other].iter().all(|it| span(it.external) == span(it.internal))
+            && (self.floating_ip, &self.protocol) == (other.floating_ip, &other.protocol)
+            && self.external.first.max(other.external.first)
+                <= self.external.last.min(other.external.last)
+    }
 }
 
 /// Where one of a port's addresses comes from.
@@ -77,6 +137,10 @@ impl PortSpec {
             qos_policy: None,
             mac: None,
             dns_name: None,
+            extra_groups: BTreeSet::new(),
+            floating_ip: None,
+            forwardings: Vec::new(),
+            existing: None,
         }
     }
 
@@ -93,9 +157,24 @@ impl PortSpec {
         self.addresses.iter().filter_map(|entry| entry.exactly)
     }
 
+    /// This spec without what can be tied only to a port that already exists.
+    pub(crate) fn untied(&self) -> Self {
+        Self {
+            extra_groups: BTreeSet::new(),
+            floating_ip: None,
+            forwardings: Vec::new(),
+            ..self.clone()
+        }
+    }
+
+    /// Whether a port that is made ahead of time cannot become this one without being made anew.
+    pub(crate) fn needs_own_port(&self) -> bool {
+        self.mac.is_some() || self.existing.is_some()
+    }
+
     /// The spec of the warm ports that could serve this one.
     pub(crate) fn pool_key(&self) -> Self {
-        let mut key = Self { mac: None, dns_name: None, ..self.clone() };
+        let mut key = Self { mac: None, dns_name: None, existing: None, ..self.untied() };
         key.addresses.iter_mut().for_each(|entry| entry.exactly = None);
         key
     }

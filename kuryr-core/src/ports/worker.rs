@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::{debug, warn};
 use vif_binding::Presence;
 
+use super::PortSpec;
 use super::record::{Made, Record, Role, Step};
 use super::shared::Shared;
 use super::table::{Lane, Table};
@@ -197,17 +198,18 @@ impl Shared {
         Order { name: &record.name, label, spec: &record.wanted }
     }
 
-    fn note_made(&self, record: &Record, port: SourcedPort) -> Result<()> {
+    fn note_made(&self, record: &Record, spec: PortSpec, port: SourcedPort) -> Result<()> {
         let plugged = self.binder.plan(&port.vif)?;
-        self.change(record, |now| {
-            now.made = Some(Made { spec: record.wanted.clone(), port, plugged })
-        });
+        self.change(record, |now| now.made = Some(Made { spec, port, plugged }));
         Ok(())
     }
 
     async fn create(&self, record: &Record) -> Result<()> {
         self.save().await?;
-        self.note_made(record, self.source.create(self.order(record)).await?)
+        // What is left out here makes an update the next step.
+        let spec = record.wanted.untied();
+        let port = self.source.create(Order { spec: &spec, ..self.order(record) }).await?;
+        self.note_made(record, spec, port)
     }
 
     async fn update(&self, record: &Record, made: &Made) -> Result<()> {
@@ -223,6 +225,7 @@ impl Shared {
         }
         self.note_made(
             record,
+            record.wanted.clone(),
             self.source.update(self.order(record), &made.port, &made.spec).await?,
         )
     }

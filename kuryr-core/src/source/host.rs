@@ -6,7 +6,7 @@ use neutron_client::neutron::{Port, PortUpdate, Status};
 use vif_binding::Vif;
 
 use super::marked::MarkedPorts;
-use super::{Order, PortSource, SourcedPort};
+use super::{Order, PortSource, SourcedPort, borrowed};
 use crate::ports::PortSpec;
 use crate::{Error, ErrorKind, Owner, Result};
 
@@ -79,8 +79,12 @@ fn name_the_role(error: Error) -> Error {
 impl PortSource for HostPorts {
     async fn create(&self, order: Order<'_>) -> Result<SourcedPort> {
         // Bound before it is plugged: the other way round, it carries traffic but stays DOWN.
-        let port = self.ports.create(order, |body| body.host(&self.host)).await;
-        self.bound(&port.map_err(name_the_role)?, order.spec)
+        let port = match order.spec.existing {
+            Some(id) => self.ports.borrow(id, order.spec, &self.host).await,
+            None => self.ports.create(order, |body| body.host(&self.host)).await,
+        };
+        let port = self.bound(&port.map_err(name_the_role)?, order.spec)?;
+        Ok(SourcedPort { is_borrowed: order.spec.existing.is_some(), ..port })
     }
 
     async fn update(
@@ -91,18 +95,27 @@ impl PortSource for HostPorts {
     ) -> Result<SourcedPort> {
         let ports = self.ports.neutron.ports();
         let mut change = order.changes(port, was);
+        if port.is_borrowed {
+            borrowed::check_unchanged(&ports.get(port.id).await?, order.spec)?;
+            let refusal =
+                || Error::invalid(format!("the existing port {} keeps its own addresses", port.id));
+            return change.is_empty().then(|| port.clone()).ok_or_else(refusal);
+        }
         if order.spec.mac.is_some_and(|mac| mac != port.mac) {
             ports.update(port.id, &PortUpdate::new().clear_host()).await?;
             change = change.host(&self.host);
         }
-        if change.is_empty() {
-            return Ok(port.clone());
+        let mut now = port.clone();
+        if !change.is_empty() {
+            now = self.bound(&ports.update(port.id, &change).await?, order.spec)?;
+            (now.floating_ip, now.published) = (port.floating_ip, port.published.clone());
         }
-        self.bound(&ports.update(port.id, &change).await?, order.spec)
+        self.ports.tie(order, &mut now, was).await?;
+        Ok(now)
     }
 
     async fn label(&self, order: Order<'_>, port: &SourcedPort) -> Result<()> {
-        self.ports.label(order, port).await
+        if port.is_borrowed { Ok(()) } else { self.ports.label(order, port).await }
     }
 
     async fn ready(&self, port: &SourcedPort) -> Result<()> {
@@ -119,11 +132,24 @@ impl PortSource for HostPorts {
     }
 
     async fn delete(&self, order: Order<'_>, port: Option<&SourcedPort>) -> Result<()> {
-        self.ports.delete(order, port).await
+        match order.spec.existing {
+            Some(id) => self.ports.give_back(id, &self.host).await,
+            None => self.ports.delete(order, port).await,
+        }
     }
 
     async fn list(&self) -> Result<Vec<SourcedPort>> {
-        let ports = self.ports.list().await?;
-        Ok(ports.iter().map(|(port, mtu)| sourced(port, *mtu)).collect())
+        let (made, borrowed) = tokio::try_join!(self.ports.list(), self.ports.borrowed())?;
+        let borrowed_ids: Vec<_> = borrowed.iter().map(|port| port.id).collect();
+        let ports = self.ports.with_mtus([made, borrowed].concat()).await?;
+        let ports = ports.iter().map(|(port, mtu)| match sourced(port, *mtu) {
+            // Its name and `device_id` are its owner's.
+            port if borrowed_ids.contains(&port.id) => {
+                let name = format!("kuryr-{}", port.id);
+                SourcedPort { name, label: String::new(), is_borrowed: true, ..port }
+            }
+            port => port,
+        });
+        Ok(ports.collect())
     }
 }

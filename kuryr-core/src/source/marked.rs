@@ -15,7 +15,7 @@ use crate::ports::PortSpec;
 use crate::{Owner, Result};
 
 /// What Kuryr's ports have always had, and what operators' scripts look for.
-const DEVICE_OWNER: &str = "compute:kuryr";
+pub(super) const DEVICE_OWNER: &str = "compute:kuryr";
 
 #[derive(Debug)]
 pub(super) struct MarkedPorts {
@@ -43,10 +43,11 @@ impl Order<'_> {
         if let Some(mac) = spec.mac.filter(|mac| *mac != port.mac) {
             change = change.mac_address(mac);
         }
-        if let Some(groups) =
-            spec.security_groups.as_ref().filter(|_| spec.security_groups != was.security_groups)
-        {
-            change = change.security_groups(groups.iter().copied());
+        let extra = if port.is_filtered { &spec.extra_groups } else { &was.extra_groups };
+        if spec.security_groups != was.security_groups || *extra != was.extra_groups {
+            let held = port.security_groups.iter().filter(|it| !was.extra_groups.contains(it));
+            let groups = spec.security_groups.clone().unwrap_or_else(|| held.copied().collect());
+            change = change.security_groups(groups.union(extra).copied());
         }
         if spec.qos_policy != was.qos_policy {
             change = match spec.qos_policy {
@@ -120,18 +121,11 @@ impl MarkedPorts {
         // Neither shows on the port itself, and both must be in the port's project.
         let in_project =
             port.project.iter().fold(FloatingIpFilter::new(), FloatingIpFilter::project);
-        match self.neutron.floating_ips().list_all(&in_project).await {
-            Ok(all) => Ok(!all.iter().any(|floating| {
-                floating.port_id == Some(port.id)
-                    || floating
-                        .port_forwardings
-                        .iter()
-                        .filter_map(|it| it.internal_ip_address)
-                        .any(|ip| port.has(ip))
-            })),
-            Err(error) if error.status() == Some(404) => Ok(true),
-            Err(error) => Err(error.into()),
-        }
+        Ok(!self.floating_ips(&in_project).await?.iter().any(|floating| {
+            let mut forwarded =
+                floating.port_forwardings.iter().filter_map(|it| it.internal_ip_address);
+            floating.port_id == Some(port.id) || forwarded.any(|ip| port.has(ip))
+        }))
     }
 
     /// The order's port as it is now, if it exists and is still ours.
@@ -152,6 +146,9 @@ impl MarkedPorts {
     }
 
     pub(super) async fn delete(&self, order: Order<'_>, port: Option<&SourcedPort>) -> Result<()> {
+        if port.is_some() {
+            self.delete_floating_ips(order).await?;
+        }
         for found in self.find(order, port).await? {
             self.neutron.ports().delete(found.id).await?;
         }
@@ -159,13 +156,16 @@ impl MarkedPorts {
         Ok(())
     }
 
-    /// Each port with the MTU of its network.
-    pub(super) async fn list(&self) -> Result<Vec<(Port, u32)>> {
+    pub(super) async fn list(&self) -> Result<Vec<Port>> {
         let filter = PortFilter::new().description(self.owner.mark());
         let mut ports = self.neutron.ports().list_all(&filter).await?;
         // A router's interface is a port too, but no workload's.
         ports.retain(|it| self.owner.made(&it.description) && it.name.starts_with("kuryr-"));
+        Ok(ports)
+    }
 
+    /// Each port with the MTU of its network.
+    pub(super) async fn with_mtus(&self, ports: Vec<Port>) -> Result<Vec<(Port, u32)>> {
         let ids: BTreeSet<_> = ports.iter().map(|port| port.network_id).collect();
         let networks = self.neutron.networks().list_all(&NetworkFilter::new().ids(ids)).await?;
         let with_mtu = |port: Port| {

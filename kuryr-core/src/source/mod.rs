@@ -3,14 +3,17 @@
 //! [`HostPorts`] binds ports to the host that the daemon runs on.
 
 mod addresses;
+mod borrowed;
+mod floating;
 mod host;
 mod marked;
 
-use std::fmt::Debug;
+use std::fmt::{self, Debug};
 use std::net::IpAddr;
 
 use async_trait::async_trait;
 pub use host::HostPorts;
+use neutron_client::neutron::{IpProtocol, PortRange};
 use neutron_client::{MacAddr, NetworkId, PortId, ProjectId, SecurityGroupId};
 use serde::{Deserialize, Serialize};
 use vif_binding::Vif;
@@ -25,6 +28,7 @@ use crate::ports::{PortAddress, PortSpec};
 #[async_trait]
 pub trait PortSource: Debug + Send + Sync {
     /// Makes a port that can be plugged, with its owner's mark on it from the first request.
+    /// Extra groups, a floating IP and forwardings are not in this order, and follow as an update.
     async fn create(&self, order: Order<'_>) -> Result<SourcedPort>;
 
     /// Changes a port that was made to the spec `was`. For a new MAC, it has been unplugged.
@@ -84,12 +88,47 @@ pub struct SourcedPort {
     pub addresses: Vec<PortAddress>,
     /// Its security groups.
     pub security_groups: Vec<SecurityGroupId>,
+    /// Whether security groups apply to it at all.
+    #[serde(default)]
+    pub is_filtered: bool,
+    /// The floating IP that its spec asked for.
+    #[serde(default)]
+    pub floating_ip: Option<IpAddr>,
+    /// The forwardings that its spec asked for.
+    #[serde(default)]
+    pub published: Vec<Published>,
+    /// Whether it is someone else's, to be given back.
+    #[serde(default)]
+    pub is_borrowed: bool,
     /// Whether it was plugged somewhere when Neutron reported it.
     pub is_active: bool,
     /// Text that changes whenever someone changes what the port lets a workload do.
     pub fingerprint: String,
     /// How to plug it.
     pub vif: Vif,
+}
+
+/// Where a workload's ports are reached from outside.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Published {
+    /// The floating IP.
+    pub address: IpAddr,
+    /// TCP, UDP or SCTP.
+    pub protocol: IpProtocol,
+    /// The floating IP's ports.
+    pub external: PortRange,
+    /// The workload's ports.
+    pub internal: PortRange,
+}
+
+/// As `docker ps` would show it: `203.0.113.7:8080->80/tcp`.
+impl fmt::Display for Published {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [external, internal] =
+            [self.external, self.internal].map(|it| it.to_string().replace(':', "-"));
+        write!(f, "{}:{external}->{internal}/{}", self.address, self.protocol)
+    }
 }
 
 impl SourcedPort {
@@ -107,6 +146,10 @@ impl SourcedPort {
                 .map(|it| PortAddress { subnet: it.subnet_id, ip: it.ip_address })
                 .collect(),
             security_groups: port.security_groups.clone(),
+            is_filtered: port.port_security_enabled != Some(false),
+            floating_ip: None,
+            published: Vec::new(),
+            is_borrowed: false,
             is_active: port.is_active(),
             fingerprint: marked::fingerprint(port),
             vif,

@@ -1,0 +1,138 @@
+//! Ports that someone else made, bound for a workload and given back as they were found.
+//!
+//! Their description is not ours to write, so tags say who has such a port and what was added to
+//! it. They are set before anything else changes and removed last, so they alone are enough to
+//! give it back.
+
+use neutron_client::PortId;
+use neutron_client::neutron::{FixedIpSpec, Port, PortFilter, PortUpdate};
+
+use super::marked::{DEVICE_OWNER, MarkedPorts};
+use crate::ports::PortSpec;
+use crate::{Error, ErrorKind, Result};
+
+/// Then the borrower's cluster, host and instance.
+const BORROWER: &str = "kuryr.borrower.1:";
+/// Then an address that the port did not have.
+const ADDED: &str = "kuryr.added.1:";
+
+/// Why a port is not free for a workload to borrow, if it is not.
+fn occupant(port: &Port, own_tag: &str) -> Option<String> {
+    if let Some(other) = port.tags.iter().find(|tag| tag.starts_with(BORROWER) && *tag != own_tag) {
+        Some(format!("it has the tag {other}"))
+    } else if let Some(host) = port.host() {
+        Some(format!("it is bound to host {host}"))
+    } else if !["", DEVICE_OWNER].contains(&port.device_owner.as_str()) {
+        Some(format!("it belongs to {}", port.device_owner))
+    } else {
+        (port.is_active() || port.trunk_details.is_some()).then(|| "it carries traffic".into())
+    }
+}
+
+/// Refuses whatever could not be undone from the tags alone.
+pub(super) fn check_unchanged(port: &Port, spec: &PortSpec) -> Result<()> {
+    let change = if port.network_id != spec.network {
+        "network"
+    } else if spec.mac.is_some_and(|mac| mac != port.mac_address) {
+        "MAC address"
+    } else if spec.security_groups.is_some() || spec.qos_policy.is_some() || spec.dns_name.is_some()
+    {
+        "security groups, QoS policy and DNS name"
+    } else if *spec != spec.untied() {
+        "floating IP and forwardings"
+    } else {
+        return Ok(());
+    };
+    Err(Error::invalid(format!(
+        "the existing port {} keeps its own {change}; set that on the port",
+        port.id
+    )))
+}
+
+impl MarkedPorts {
+    fn borrower_tag(&self) -> String {
+        let owner = &self.owner;
+        format!(
+            "{BORROWER}{}:{}:{}",
+            owner.cluster(),
+            owner.host().unwrap_or_default(),
+            owner.instance()
+        )
+    }
+
+    pub(super) async fn borrowed(&self) -> Result<Vec<Port>> {
+        let tag = self.borrower_tag();
+        let mut ports = self.neutron.ports().list_all(&PortFilter::new().tag(&tag)).await?;
+        ports.retain(|port| port.tags.contains(&tag));
+        Ok(ports)
+    }
+
+    /// Binds a free port to `host`, with any address that `spec` names and the port lacks.
+    pub(super) async fn borrow(&self, id: PortId, spec: &PortSpec, host: &str) -> Result<Port> {
+        let (ports, tag) = (self.neutron.ports(), self.borrower_tag());
+        let check = |port: &Port| match occupant(port, &tag) {
+            Some(why) => Err(Error::new(ErrorKind::InUse, format!("port {id} is in use: {why}"))),
+            None => check_unchanged(port, spec),
+        };
+        let found = ports.get(id).await?;
+        check(&found)?;
+        let added: Vec<_> =
+            spec.pinned().filter(|it| found.addresses().all(|ip| ip != it.ip)).collect();
+        let added_tags = added.iter().map(|address| format!("{ADDED}{}", address.ip));
+        ports.add_tags(id, added_tags.chain([tag.clone()])).await?;
+
+        // Of two borrowers, at least one now sees the other's tag.
+        let found = ports.get(id).await?;
+        check(&found)?;
+        let mut change = PortUpdate::new().host(host);
+        if found.device_id.is_empty() && found.device_owner.is_empty() {
+            // Or else Nova would think it free.
+            change = change.device_id(&tag).device_owner(DEVICE_OWNER);
+        }
+        if !added.is_empty() {
+            let added = added.iter().map(|it| FixedIpSpec::from((it.subnet, it.ip)));
+            change = change.fixed_ips(found.fixed_ips.iter().map(FixedIpSpec::from).chain(added));
+        }
+        Ok(match found.revision_number {
+            Some(revision) => match ports.update_if(id, revision, &change).await {
+                Err(error) if error.is_outcome_unknown() => Some(ports.get(id).await?)
+                    .filter(|now| now.host() == Some(host))
+                    .ok_or(error)?,
+                bound => bound?,
+            },
+            None => ports.update(id, &change).await?,
+        })
+    }
+
+    pub(super) async fn give_back(&self, id: PortId, host: &str) -> Result<()> {
+        let (ports, tag) = (self.neutron.ports(), self.borrower_tag());
+        let Some(port) = ports.get_opt(id).await?.filter(|port| port.tags.contains(&tag)) else {
+            return Ok(());
+        };
+        // With another borrower's tag beside ours, we lost the race and changed nothing.
+        let is_contested = port.tags.iter().any(|it| it.starts_with(BORROWER) && *it != tag);
+        if !is_contested || port.device_id == tag {
+            let is_ours =
+                port.host() == Some(host) && ["", DEVICE_OWNER].contains(&&*port.device_owner);
+            let mut change =
+                if is_ours { PortUpdate::new().clear_host() } else { PortUpdate::new() };
+            if port.device_id == tag {
+                change = change.device_id("").device_owner("");
+            }
+            let own = port
+                .fixed_ips
+                .iter()
+                .filter(|it| !port.tags.contains(&format!("{ADDED}{}", it.ip_address)));
+            if own.clone().count() < port.fixed_ips.len() {
+                change = change.fixed_ips(own);
+            }
+            if !change.is_empty() {
+                ports.update(id, &change).await?;
+            }
+            for added in port.tags.iter().filter(|tag| tag.starts_with(ADDED)) {
+                ports.remove_tag(id, added).await?;
+            }
+        }
+        Ok(ports.remove_tag(id, &tag).await?)
+    }
+}
