@@ -4,4 +4,5 @@
 
 #![doc(hidden)]
 
+pub mod cluster;
 pub mod daemon;

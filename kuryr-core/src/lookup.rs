@@ -5,8 +5,8 @@ use std::fmt;
 
 use neutron_client::api::Listable;
 use neutron_client::neutron::{
-    Network, NetworkFilter, QosPolicy, QosPolicyFilter, SecurityGroup, SecurityGroupFilter, Subnet,
-    SubnetFilter, SubnetPool, SubnetPoolFilter,
+    Network, NetworkFilter, QosPolicy, QosPolicyFilter, Router, SecurityGroup, SecurityGroupFilter,
+    Subnet, SubnetFilter, SubnetPool, SubnetPoolFilter,
 };
 use neutron_client::{Api, Id, NetworkId, Neutron, ProjectId, SecurityGroupId};
 
@@ -66,6 +66,7 @@ named! {
     SubnetPool: "subnet pool",
     SecurityGroup: "security group",
     QosPolicy: "QoS policy",
+    Router: "router",
 }
 
 /// Everything within `scope` that `reference` matches.

@@ -1,0 +1,84 @@
+//! The flags that `kuryr-controller` and every `kuryr-node` of a Kubernetes cluster share.
+
+use std::time::Duration;
+
+use kuryr_core::kubernetes::Config;
+
+/// How the cluster is laid out in Neutron. Resources are names or ids; lists take commas.
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Kubernetes (the same for the controller and every node)")]
+pub struct ClusterFlags {
+    /// Where pods go unless they choose; one network, and an address of each family
+    #[arg(long, value_name = "SUBNET", value_delimiter = ',')]
+    pub pod_subnet: Vec<String>,
+
+    /// The subnets that hold Kubernetes' service ranges
+    #[arg(long, value_name = "SUBNET", value_delimiter = ',', requires = "pod_subnet")]
+    service_subnet: Vec<String>,
+
+    /// The router that joins the cluster's subnets
+    #[arg(long, requires = "pod_subnet")]
+    router: Option<String>,
+
+    /// Where Services' floating IPs come from
+    #[arg(long, value_name = "NETWORK", requires = "pod_subnet")]
+    external_network: Option<String>,
+
+    /// The groups of a pod that chooses none [default: the project's default group]
+    #[arg(long, value_name = "GROUP", value_delimiter = ',', requires = "pod_subnet")]
+    security_group: Vec<String>,
+
+    /// Further subnets that kuryr/subnet may name
+    #[arg(long, value_name = "SUBNET", value_delimiter = ',', requires = "pod_subnet")]
+    allow_subnet: Vec<String>,
+
+    /// Further groups that kuryr/security-groups may name
+    #[arg(long, value_name = "GROUP", value_delimiter = ',', requires = "pod_subnet")]
+    allow_security_group: Vec<String>,
+
+    /// External networks that kuryr/floating-ip may draw on
+    #[arg(long, value_name = "NETWORK", value_delimiter = ',', requires = "pod_subnet")]
+    allow_external_network: Vec<String>,
+
+    /// Give each namespace a subnet from each of these pools
+    #[arg(long, value_name = "POOL", value_delimiter = ',', requires = "router")]
+    namespace_subnet_pool: Vec<String>,
+
+    /// How long a kept port waits for a pod that has no StatefulSet [default: 600]
+    #[arg(long, value_name = "SECONDS")]
+    keep_for: Option<u32>,
+
+    /// How long a node or pod must be gone before its ports are collected [default: 60]
+    #[arg(long, value_name = "SECONDS")]
+    collect_after: Option<u32>,
+
+    /// How often everything is compared with the cloud [default: 300]
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
+    resync_every: Option<u32>,
+
+    /// How long controllers wait for a silent leader [default: 15]
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
+    lease: Option<u32>,
+}
+
+impl ClusterFlags {
+    /// The configuration of the cluster called `cluster`.
+    pub fn config(self, cluster: &str) -> Config {
+        let seconds =
+            |flag: Option<u32>, usual| flag.map_or(usual, |n| Duration::from_secs(n.into()));
+        let mut config = Config::new(cluster, self.pod_subnet);
+        config.service_subnets = self.service_subnet;
+        config.router = self.router;
+        config.external_network = self.external_network;
+        config.security_groups = self.security_group;
+        config.allowed_subnets = self.allow_subnet;
+        config.allowed_security_groups = self.allow_security_group;
+        config.allowed_external_networks = self.allow_external_network;
+        config.namespace_subnet_pools = self.namespace_subnet_pool;
+        config.keep_for = seconds(self.keep_for, config.keep_for);
+        config.collect_after = seconds(self.collect_after, config.collect_after);
+        config.resync_every = seconds(self.resync_every, config.resync_every);
+        config.lease = seconds(self.lease, config.lease);
+        config
+    }
+}

@@ -1,0 +1,62 @@
+use std::time::Duration;
+
+/// How a cluster is laid out in Neutron, and what its users may choose. The controller and every
+/// node must have the same one. Resources are given by name or id.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Config {
+    /// Marks the cluster's resources. No other cluster in the cloud may have the same name.
+    pub cluster: String,
+    /// Where pods go unless they choose. They are on one network, and a pod gets one address of
+    /// each family: from the first subnet that has one left.
+    pub pod_subnets: Vec<String>,
+    /// The subnets that hold Kubernetes' service ranges, one for each family.
+    pub service_subnets: Vec<String>,
+    /// The router that joins the cluster's subnets.
+    pub router: Option<String>,
+    /// Where floating IPs come from.
+    pub external_network: Option<String>,
+    /// The groups of a pod that chooses none. If empty, the project's default group.
+    pub security_groups: Vec<String>,
+    /// The subnets that `kuryr/subnet` may name, besides the pod subnets.
+    pub allowed_subnets: Vec<String>,
+    /// The groups that `kuryr/security-groups` may name, besides the pods' default groups.
+    pub allowed_security_groups: Vec<String>,
+    /// The external networks that `kuryr/floating-ip` may draw on.
+    pub allowed_external_networks: Vec<String>,
+    /// If there are any, each namespace gets a network with a subnet from each of these pools.
+    pub namespace_subnet_pools: Vec<String>,
+    /// How long a kept port waits for a pod that no StatefulSet will bring back. 10 minutes.
+    pub keep_for: Duration,
+    /// How long a node or a pod must have been gone before its ports are collected. 1 minute.
+    pub collect_after: Duration,
+    /// How often everything is compared with the cloud, although no object changed. 5 minutes.
+    pub resync_every: Duration,
+    /// How long the controllers wait for a leader that has fallen silent. 15 seconds.
+    pub lease: Duration,
+}
+
+impl Config {
+    /// A cluster whose pods all go on `pod_subnets`, and may choose nothing else.
+    pub fn new(
+        cluster: impl Into<String>,
+        pod_subnets: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Self {
+        Self {
+            cluster: cluster.into(),
+            pod_subnets: pod_subnets.into_iter().map(Into::into).collect(),
+            service_subnets: Vec::new(),
+            router: None,
+            external_network: None,
+            security_groups: Vec::new(),
+            allowed_subnets: Vec::new(),
+            allowed_security_groups: Vec::new(),
+            allowed_external_networks: Vec::new(),
+            namespace_subnet_pools: Vec::new(),
+            keep_for: Duration::from_secs(600),
+            collect_after: Duration::from_secs(60),
+            resync_every: Duration::from_secs(300),
+            lease: Duration::from_secs(15),
+        }
+    }
+}

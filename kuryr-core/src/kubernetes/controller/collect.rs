@@ -1,0 +1,177 @@
+//! Deletes the ports that no node will: those of deleted nodes, and kept ones that nobody will
+//! come back for.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::Api;
+use neutron_client::PortId;
+use neutron_client::neutron::{FloatingIpFilter, Port, PortFilter};
+use tokio::time::Instant;
+use tracing::info;
+
+use super::Context;
+use crate::kubernetes::api::call;
+use crate::kubernetes::cache::{Cache, Key};
+use crate::kubernetes::marks::{Identity, NODE_INSTANCE};
+use crate::kubernetes::queue::Queue;
+use crate::kubernetes::trim;
+use crate::{Owner, Result};
+
+const SWEEP: &str = "all";
+
+/// Lets a burst of deletions end in one listing.
+const GATHER: Duration = Duration::from_secs(1);
+
+struct Collector<'a> {
+    cx: &'a Context,
+    sets: Cache<StatefulSet>,
+    queue: Queue<&'static str>,
+    /// When each port was first seen with nobody to use it.
+    orphans: Mutex<HashMap<PortId, Instant>>,
+}
+
+/// Whom a port is for.
+enum User {
+    Node(String),
+    Pod(Identity),
+}
+
+pub(super) async fn run(cx: &Context) {
+    let it = Collector { cx, sets: Cache::new(), queue: Queue::new(), orphans: Mutex::default() };
+    let sweep_if = {
+        let queue = it.queue.clone();
+        move |is_gone: bool| {
+            if is_gone {
+                queue.push_in(SWEEP, GATHER);
+            }
+        }
+    };
+    let (node, namespace, set) = (sweep_if.clone(), sweep_if.clone(), sweep_if.clone());
+    cx.nodes.listen(move |_, new| node(new.is_none()));
+    cx.namespaces.listen(move |_, new| namespace(new.is_none()));
+    it.sets.listen(move |_, new| set(new.is_none()));
+    cx.pods.listen(move |old, new| sweep_if(new.is_none() && old.is_some_and(may_be_kept)));
+
+    let trim_set = |set: &mut StatefulSet| {
+        trim::meta(&mut set.metadata);
+        (set.spec, set.status) = (None, None);
+    };
+    tokio::join!(it.sets.follow(cx.all(), "", trim_set), async {
+        it.sets.synced().await;
+        it.queue.push(SWEEP);
+        it.queue.run("abandoned ports", 1, |_| it.sweep()).await;
+    });
+}
+
+/// A pod that is kept by its namespace's annotation is left to the regular sweep.
+fn may_be_kept(pod: &Pod) -> bool {
+    let meta = &pod.metadata;
+    meta.owner_references.iter().flatten().any(|owner| owner.kind == "StatefulSet")
+        || meta.annotations.as_ref().is_some_and(|all| all.contains_key("kuryr/keep"))
+}
+
+impl Collector<'_> {
+    async fn sweep(&self) -> Result<()> {
+        self.queue.push_in(SWEEP, self.cx.config.resync_every);
+        let filter = PortFilter::new().device_owner("compute:kuryr");
+        let ports = self.cx.neutron.ports().list_all(&filter).await?;
+        let orphans = || self.orphans.lock().unwrap_or_else(PoisonError::into_inner);
+        let (known, mut outcome) = (std::mem::take(&mut *orphans()), Ok(()));
+        for port in &ports {
+            let Some(user) = self.user_of(port) else { continue };
+            let Some(grace) = self.grace(&user) else { continue };
+            let since = known.get(&port.id).copied().unwrap_or_else(Instant::now);
+            orphans().insert(port.id, since);
+            match grace.checked_sub(since.elapsed()).filter(|left| !left.is_zero()) {
+                Some(left) => self.queue.push_in(SWEEP, left),
+                None => outcome = self.delete(port, &user).await.and(outcome),
+            }
+        }
+        outcome
+    }
+
+    fn user_of(&self, port: &Port) -> Option<User> {
+        let owner = Owner::from_mark(&port.description)?;
+        if owner.cluster() != self.cx.config.cluster {
+            return None;
+        }
+        match (owner.host(), owner.instance()) {
+            (Some(_), name) => Some(User::Node(name.strip_prefix(NODE_INSTANCE)?.to_owned())),
+            (None, "kept") => {
+                Some(User::Pod(Identity::parse(port.description.rsplit(' ').next()?)?))
+            }
+            (None, _) => None,
+        }
+    }
+
+    /// How long the user's port is spared, if the caches say that it is gone.
+    fn grace(&self, user: &User) -> Option<Duration> {
+        let cx = self.cx;
+        match user {
+            User::Node(name) => {
+                cx.nodes.get(&Key::global(name)).is_none().then_some(cx.config.collect_after)
+            }
+            User::Pod(identity) if cx.pods.get(&identity.pod).is_some() => None,
+            User::Pod(identity) => {
+                let namespace = &identity.pod.namespace;
+                match identity.stateful_set() {
+                    Some(set) if self.sets.get(&Key::new(namespace, set)).is_some() => None,
+                    None if cx.namespaces.get(&Key::global(namespace)).is_some() => {
+                        Some(cx.config.keep_for)
+                    }
+                    _ => Some(Duration::ZERO),
+                }
+            }
+        }
+    }
+
+    /// Asks the API server itself, since a cache may be behind.
+    async fn exists(&self, user: &User) -> Result<bool> {
+        let client = || self.cx.api.client.clone();
+        match user {
+            User::Node(name) => {
+                Ok(call("reading a Node", self.cx.all::<Node>().get_opt(name)).await?.is_some())
+            }
+            User::Pod(identity) => {
+                let Key { namespace, name } = &identity.pod;
+                let sets = Api::<StatefulSet>::namespaced(client(), namespace);
+                if let Some(set) = identity.stateful_set()
+                    && call("reading a StatefulSet", sets.get_opt(set)).await?.is_some()
+                {
+                    return Ok(true);
+                }
+                let pods = Api::<Pod>::namespaced(client(), namespace);
+                Ok(call("reading a Pod", pods.get_opt(name)).await?.is_some())
+            }
+        }
+    }
+
+    async fn delete(&self, port: &Port, user: &User) -> Result<()> {
+        if self.exists(user).await? {
+            return Ok(());
+        }
+        let neutron = &self.cx.neutron;
+        // Once the port is gone, nothing leads to the floating IPs that were made for it.
+        let tied =
+            match neutron.floating_ips().list_all(&FloatingIpFilter::new().port(port.id)).await {
+                Err(error) if error.status() == Some(404) => Vec::new(),
+                listing => listing?,
+            };
+        let owner = Owner::from_mark(&port.description);
+        for floating in tied.iter().filter(|it| Owner::from_mark(&it.description) == owner) {
+            neutron.floating_ips().delete(floating.id).await?;
+        }
+        match port.revision_number {
+            Some(revision) if tied.is_empty() => {
+                neutron.ports().delete_if(port.id, revision).await?
+            }
+            _ => neutron.ports().delete(port.id).await?,
+        }
+        info!(port = %port.id, mark = port.description, "collected a port");
+        Ok(())
+    }
+}

@@ -1,0 +1,125 @@
+//! The cluster-wide work. Each reconciler is a module with `async fn run(cx: &Context)`, which
+//! never ends and is named in [`reconcile`].
+
+mod collect;
+mod namespaces;
+mod node_group;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+use k8s_openapi::api::core::v1::{Namespace, Node, Pod};
+use kube::Api;
+use neutron_client::neutron::Subnet;
+use neutron_client::{Cloud, Neutron};
+use tokio::sync::watch;
+use tracing::{info, warn};
+
+use super::cache::Cache;
+use super::events::Events;
+use super::layout::Layout;
+use super::leader::Candidate;
+use super::{ApiServer, Config, trim};
+use crate::{Owner, Result};
+
+/// Runs every reconciler. The shared caches are complete by now.
+async fn reconcile(cx: &Context) {
+    join_all([
+        // One line for each.
+        collect::run(cx).boxed(),
+        namespaces::run(cx).boxed(),
+        node_group::run(cx).boxed(),
+    ])
+    .await;
+}
+
+/// What the reconcilers share, for one term as the leader. When the term ends their futures are
+/// dropped, wherever they are.
+struct Context {
+    api: ApiServer,
+    cloud: Cloud,
+    neutron: Neutron,
+    config: Config,
+    layout: Arc<Layout>,
+    events: Events,
+    pods: Cache<Pod>,
+    namespaces: Cache<Namespace>,
+    nodes: Cache<Node>,
+    /// The subnets that namespaces have to themselves, by the namespace's UID.
+    namespace_subnets: watch::Sender<BTreeMap<String, Vec<Subnet>>>,
+}
+
+impl Context {
+    /// The objects of one kind, in every namespace.
+    fn all<K: kube::Resource<DynamicType = ()>>(&self) -> Api<K> {
+        Api::all(self.api.client.clone())
+    }
+}
+
+/// Does for a cluster what no single node can. Any number may run: they elect one to work.
+#[derive(Debug)]
+pub struct Controller {
+    api: ApiServer,
+    cloud: Cloud,
+    neutron: Neutron,
+    config: Config,
+    layout: Arc<Layout>,
+}
+
+impl Controller {
+    /// Looks up what `config` names, and fails if that cannot work.
+    pub async fn new(api: ApiServer, cloud: Cloud, config: Config) -> Result<Self> {
+        Owner::cluster_wide(&config.cluster, "controller")?;
+        let neutron = cloud.neutron()?;
+        let layout = Arc::new(Layout::look_up(&neutron, &config).await?);
+        Ok(Self { api, cloud, neutron, config, layout })
+    }
+
+    /// Stands for election and works while it leads, until `stop` completes. Then it makes way
+    /// for the next leader. Dropping the future instead is as safe as a crash.
+    pub async fn run(self, stop: impl Future<Output = ()>) {
+        let mut candidate = Candidate::new(&self.api, self.config.lease);
+        let terms = async {
+            loop {
+                let since = candidate.win().await;
+                info!(identity = candidate.identity, "leading");
+                tokio::select! {
+                    biased;
+                    () = candidate.hold(since) => warn!("no longer leading"),
+                    () = self.lead() => {}
+                }
+            }
+        };
+        tokio::select! {
+            () = terms => {}
+            () = stop => {}
+        }
+        candidate.resign().await;
+    }
+
+    async fn lead(&self) {
+        let cx = Context {
+            api: self.api.clone(),
+            cloud: self.cloud.clone(),
+            neutron: self.neutron.clone(),
+            config: self.config.clone(),
+            layout: self.layout.clone(),
+            events: Events::new(self.api.clone(), "kuryr-controller"),
+            pods: Cache::new(),
+            namespaces: Cache::new(),
+            nodes: Cache::new(),
+            namespace_subnets: watch::Sender::default(),
+        };
+        tokio::join!(
+            cx.pods.follow(cx.all(), "", trim::pod),
+            cx.namespaces.follow(cx.all(), "", trim::namespace),
+            cx.nodes.follow(cx.all(), "", trim::node),
+            async {
+                tokio::join!(cx.pods.synced(), cx.namespaces.synced(), cx.nodes.synced());
+                reconcile(&cx).await;
+            },
+        );
+    }
+}

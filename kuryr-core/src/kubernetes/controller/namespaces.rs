@@ -1,0 +1,127 @@
+//! A network for each namespace, with subnets from the operator's pools, on the cluster's router.
+//!
+//! They cannot share the pod network: Neutron wants all of a network's subnets from one pool.
+//! Each is marked with its namespace's UID, so one whose namespace went while no controller ran is
+//! still found, and no finalizer has to hold a namespace up.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Namespace;
+use kube::ResourceExt;
+use neutron_client::RouterId;
+use neutron_client::neutron::{
+    Network, NetworkCreate, NetworkFilter, PortFilter, SubnetCreate, SubnetFilter,
+};
+use tracing::info;
+
+use super::Context;
+use crate::kubernetes::api::annotate;
+use crate::kubernetes::marks::{self, NAMESPACE_NETWORK};
+use crate::kubernetes::queue::Queue;
+use crate::{Owner, Result};
+
+/// The key that stands for all namespaces; every other is a UID.
+const ALL: &str = "*";
+
+pub(super) async fn run(cx: &Context) {
+    let Some(router) = cx.layout.router else { return };
+    let queue = &Queue::new();
+    if !cx.layout.namespace_pools.is_empty() {
+        let queue = queue.clone();
+        cx.namespaces.listen(move |old, new| {
+            old.into_iter().chain(new).filter_map(ResourceExt::uid).for_each(|uid| queue.push(uid));
+        });
+    }
+    queue.push(ALL.to_owned());
+    let handle = |uid: String| async move {
+        let owner = marks::namespaces(&cx.config.cluster)?;
+        if uid == ALL {
+            queue.push_in(uid, cx.config.resync_every);
+            return resync(cx, &owner, queue).await;
+        }
+        let mark = format!("{owner} namespace={uid}");
+        match by_uid(cx).remove(&uid) {
+            Some(it) if it.metadata.deletion_timestamp.is_some() => Ok(()),
+            Some(namespace) => {
+                let outcome = ensure(cx, router, &namespace, &mark).await;
+                if let Err(error) = &outcome {
+                    cx.events.warn(&*namespace, "NoSubnet", error.clone()).await;
+                }
+                outcome
+            }
+            None => {
+                cx.namespace_subnets.send_if_modified(|all| all.remove(&uid).is_some());
+                remove(cx, router, &mark).await
+            }
+        }
+    };
+    // One at a time: each changes the one router, and draws on the same pools.
+    queue.run("namespace", 1, handle).await;
+}
+
+fn by_uid(cx: &Context) -> BTreeMap<String, Arc<Namespace>> {
+    cx.namespaces.all().into_iter().filter_map(|it| Some((it.uid()?, it))).collect()
+}
+
+async fn resync(cx: &Context, owner: &Owner, queue: &Queue<String>) -> Result<()> {
+    let filter = NetworkFilter::new().project(&cx.layout.project);
+    let networks = cx.neutron.networks().list_all(&filter).await?;
+    let ours = networks.iter().filter(|network| owner.made(&network.description));
+    let uids = ours.filter_map(|it| Some(it.description.split_once(" namespace=")?.1.to_owned()));
+    let wanted = by_uid(cx).into_keys().filter(|_| !cx.layout.namespace_pools.is_empty());
+    uids.chain(wanted).for_each(|uid| queue.push(uid));
+    Ok(())
+}
+
+fn marked(cx: &Context, mark: &str) -> NetworkFilter {
+    NetworkFilter::new().project(&cx.layout.project).description(mark)
+}
+
+async fn ensure(cx: &Context, router: RouterId, namespace: &Namespace, mark: &str) -> Result<()> {
+    let (neutron, project) = (&cx.neutron, &cx.layout.project);
+    let name = format!("kuryr-{}-{}", cx.config.cluster, namespace.name_any());
+    let body = NetworkCreate::new().name(&name).description(mark).project(project);
+    let network = neutron.networks().create_or_adopt(&body, &marked(cx, mark)).await?;
+
+    let on_router = PortFilter::new().network(network.id).device_id(router.as_str());
+    let routed = neutron.ports().list_all(&on_router).await?;
+    let mut subnets = Vec::new();
+    for pool in &cx.layout.namespace_pools {
+        let body = SubnetCreate::from_pool(network.id, pool.id, pool.ip_version)
+            .name(&name)
+            .description(mark)
+            .project(project)
+            .enable_dhcp(false);
+        let key = SubnetFilter::new().network(network.id).subnet_pool(pool.id);
+        let subnet = neutron.subnets().create_or_adopt(&body, &key).await?;
+        if !routed.iter().any(|port| port.address_on(subnet.id).is_some()) {
+            neutron.routers().add_interface(router, subnet.id).await?;
+            info!(namespace = namespace.name_any(), cidr = %subnet.cidr, "routed a subnet");
+        }
+        subnets.push(subnet);
+    }
+    let uid = namespace.uid().unwrap_or_default();
+    cx.namespace_subnets
+        .send_if_modified(|all| all.insert(uid, subnets.clone()).as_ref() != Some(&subnets));
+
+    let id = network.id.as_str();
+    if namespace.annotations().get(NAMESPACE_NETWORK).is_none_or(|known| known != id) {
+        annotate::<Namespace>(cx.all(), &namespace.name_any(), NAMESPACE_NETWORK, id).await?;
+    }
+    Ok(())
+}
+
+/// Fails, and so is tried again, until the nodes have deleted their ports on the network.
+async fn remove(cx: &Context, router: RouterId, mark: &str) -> Result<()> {
+    let networks: Vec<Network> = cx.neutron.networks().list_all(&marked(cx, mark)).await?;
+    for network in networks.iter().filter(|network| network.description == mark) {
+        let on_router = PortFilter::new().network(network.id).device_id(router.as_str());
+        for port in cx.neutron.ports().list_all(&on_router).await? {
+            cx.neutron.routers().remove_interface(router, port.id).await?;
+        }
+        cx.neutron.networks().delete(network.id).await?;
+        info!(network = network.name, "removed the network of a deleted namespace");
+    }
+    Ok(())
+}

@@ -1,0 +1,121 @@
+//! What a [`Config`] names, as Neutron has it.
+
+use std::collections::BTreeSet;
+
+use futures_util::future::try_join_all;
+use neutron_client::neutron::{Network, RouterFilter, Subnet, SubnetPool};
+use neutron_client::{IpNet, Neutron, ProjectId, RouterId, SecurityGroupId};
+
+use super::Config;
+use crate::{Error, Result, lookup};
+
+#[derive(Debug)]
+pub(super) struct Layout {
+    /// The pod network's, which is where the cluster's resources go.
+    pub project: ProjectId,
+    pub pod_network: Network,
+    pub pod_subnets: Vec<Subnet>,
+    pub service_subnets: Vec<Subnet>,
+    pub router: Option<RouterId>,
+    pub external_network: Option<Network>,
+    /// The groups of a pod that chooses none. Never empty.
+    pub security_groups: BTreeSet<SecurityGroupId>,
+    /// Begins with the pod subnets.
+    pub allowed_subnets: Vec<Subnet>,
+    /// Each with the name or id that the operator gave.
+    pub allowed_groups: Vec<(String, SecurityGroupId)>,
+    pub allowed_external_networks: Vec<Network>,
+    pub namespace_pools: Vec<SubnetPool>,
+}
+
+impl Layout {
+    pub(super) async fn look_up(neutron: &Neutron, config: &Config) -> Result<Self> {
+        let found = Self::find(neutron, config).await;
+        found.map_err(|error| error.within("cannot use the cluster's configuration"))
+    }
+
+    async fn find(neutron: &Neutron, config: &Config) -> Result<Self> {
+        let (pod_subnets, service_subnets, others) = tokio::try_join!(
+            subnets(neutron, &config.pod_subnets),
+            subnets(neutron, &config.service_subnets),
+            subnets(neutron, &config.allowed_subnets),
+        )?;
+        let first = pod_subnets.first().ok_or_else(|| Error::invalid("no pod subnet is named"))?;
+        if pod_subnets.iter().any(|subnet| subnet.network_id != first.network_id) {
+            return Err(Error::invalid("the pod subnets must be on one network"));
+        }
+        let pod_network = neutron.networks().get(first.network_id).await?;
+        let project = pod_network.project_id.clone();
+        let project = project.ok_or_else(|| Error::invalid("the pod network has no project"))?;
+
+        let router = match &config.router {
+            Some(name) => {
+                let name = name.as_str().into();
+                Some(lookup::one(neutron.routers(), RouterFilter::new(), name).await?.id)
+            }
+            None if config.namespace_subnet_pools.is_empty() => None,
+            None => return Err(Error::invalid("a subnet for each namespace needs a router")),
+        };
+        let mut allowed_groups = match config.security_groups.as_slice() {
+            [] => groups(neutron, &["default".into()], &project).await?,
+            names => groups(neutron, names, &project).await?,
+        };
+        let security_groups = allowed_groups.iter().map(|(_, id)| *id).collect();
+        allowed_groups.extend(groups(neutron, &config.allowed_security_groups, &project).await?);
+        let pools = config.namespace_subnet_pools.iter();
+        let pools = pools.map(|name| lookup::subnet_pool(neutron, name.as_str().into()));
+        Ok(Self {
+            namespace_pools: try_join_all(pools.collect::<Vec<_>>()).await?,
+            external_network: external(neutron, config.external_network.as_slice()).await?.pop(),
+            allowed_external_networks: external(neutron, &config.allowed_external_networks).await?,
+            allowed_subnets: [pod_subnets.clone(), others].concat(),
+            project,
+            pod_network,
+            pod_subnets,
+            service_subnets,
+            router,
+            security_groups,
+            allowed_groups,
+        })
+    }
+
+    /// Every block that a pod or a Service can have an address in.
+    pub(super) fn blocks(&self) -> BTreeSet<IpNet> {
+        let subnets = self.allowed_subnets.iter().chain(&self.service_subnets);
+        let pools = self.namespace_pools.iter().flat_map(|pool| pool.prefixes.iter().copied());
+        subnets.map(|subnet| subnet.cidr).chain(pools).collect()
+    }
+}
+
+async fn subnets(neutron: &Neutron, names: &[String]) -> Result<Vec<Subnet>> {
+    let mut found = Vec::new();
+    for name in names {
+        found.push(lookup::subnet(neutron, None, name.as_str().into()).await?);
+    }
+    Ok(found)
+}
+
+async fn groups(
+    neutron: &Neutron,
+    names: &[String],
+    project: &ProjectId,
+) -> Result<Vec<(String, SecurityGroupId)>> {
+    let mut found = Vec::new();
+    for name in names {
+        let ids = lookup::security_groups(neutron, name, project).await?;
+        found.extend(ids.into_iter().map(|id| (name.clone(), id)));
+    }
+    Ok(found)
+}
+
+async fn external(neutron: &Neutron, names: &[String]) -> Result<Vec<Network>> {
+    let mut found = Vec::new();
+    for name in names {
+        let network = lookup::network(neutron, name.as_str().into()).await?;
+        if !network.is_external() {
+            return Err(Error::invalid(format!("network {name:?} is not external")));
+        }
+        found.push(network);
+    }
+    Ok(found)
+}

@@ -1,0 +1,71 @@
+//! What the controller and the nodes write for each other to find, in Neutron and in Kubernetes.
+//!
+//! All of it outlives an upgrade. An [`Owner`]'s mark carries the version.
+
+use std::net::IpAddr;
+
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+
+use super::cache::Key;
+use crate::{Owner, Result};
+
+/// On a Node: the addresses of its own port, separated by commas.
+pub(super) const NODE_ADDRESSES: &str = "kuryr/node-addresses";
+/// On a Namespace: the id of its own network, once that is routed.
+pub(super) const NAMESPACE_NETWORK: &str = "kuryr/namespace-network";
+
+/// Starts the instance name of a node's daemon, which goes on with the Node's name.
+pub(super) const NODE_INSTANCE: &str = "node.";
+
+/// The owner of the networks that namespaces have to themselves.
+pub(super) fn namespaces(cluster: &str) -> Result<Owner> {
+    Owner::cluster_wide(cluster, "namespaces")
+}
+
+/// The owner of the security group that the nodes' own ports are in.
+pub(super) fn nodes(cluster: &str) -> Result<Owner> {
+    Owner::cluster_wide(cluster, "nodes")
+}
+
+/// The addresses from which a node reaches pods: its own port's, and its internal ones.
+pub(super) fn node_addresses(node: &Node) -> Vec<IpAddr> {
+    let own = node.annotations().get(NODE_ADDRESSES).into_iter().flat_map(|list| list.split(','));
+    let mut all: Vec<IpAddr> = own.filter_map(|address| address.parse().ok()).collect();
+    all.extend(internal_addresses(node));
+    all.sort();
+    all.dedup();
+    all
+}
+
+pub(super) fn internal_addresses(node: &Node) -> Vec<IpAddr> {
+    let all = node.status.iter().flat_map(|status| status.addresses.iter().flatten());
+    all.filter(|it| it.type_ == "InternalIP").filter_map(|it| it.address.parse().ok()).collect()
+}
+
+/// Whose a kept port is, as it stands after the mark in the port's description.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Identity {
+    pub pod: Key,
+    /// Whether the pod is a StatefulSet's, whose name is the pod's without the ordinal.
+    pub is_member: bool,
+}
+
+impl Identity {
+    pub(super) fn parse(text: &str) -> Option<Self> {
+        let (kind, key) = text.split_once('=')?;
+        let (namespace, name) = key.split_once('/')?;
+        let is_member = kind == "member";
+        (is_member || kind == "pod").then(|| Self { pod: Key::new(namespace, name), is_member })
+    }
+
+    pub(super) fn stateful_set(&self) -> Option<&str> {
+        Some(self.pod.name.rsplit_once('-').filter(|_| self.is_member)?.0)
+    }
+}
+
+impl std::fmt::Display for Identity {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}={}", if self.is_member { "member" } else { "pod" }, self.pod)
+    }
+}

@@ -1,0 +1,36 @@
+//! Kubernetes on Neutron: the cluster's [`Controller`], and what runs on each node.
+//!
+//! Every resource has one writer. The controller writes what the whole cluster shares, and a node
+//! writes its own ports. Both are given the same [`Config`].
+//!
+//! ```no_run
+//! use kuryr_core::kubernetes::{ApiServer, Config, Controller};
+//! use kuryr_core::neutron_client::Cloud;
+//!
+//! # async fn run(stop: impl Future<Output = ()>) -> kuryr_core::Result<()> {
+//! let mut config = Config::new("prod", ["prod-pods"]);
+//! config.router = Some("prod".into());
+//! let (api, cloud) = (ApiServer::from_env().await?, Cloud::from_env().await?);
+//! Controller::new(api, cloud, config).await?.run(stop).await;
+//! # Ok(()) }
+//! ```
+//!
+//! The program that is built must pick one of the version features of `k8s-openapi`.
+
+// Some of what is shared serves only the nodes.
+#![allow(dead_code)]
+
+mod api;
+mod cache;
+mod config;
+mod controller;
+mod events;
+mod layout;
+mod leader;
+mod marks;
+mod queue;
+mod trim;
+
+pub use api::ApiServer;
+pub use config::Config;
+pub use controller::Controller;

@@ -1,0 +1,87 @@
+//! The loop of every reconciler: a set of keys that are due, worked off side by side.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+use std::future::pending;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
+use tracing::warn;
+
+use crate::{Result, backoff};
+
+/// Cheap to clone. A key that is pushed many times while it waits or runs is handled once more.
+#[derive(Debug, Clone)]
+pub(super) struct Queue<T>(watch::Sender<BTreeMap<T, Instant>>);
+
+impl<T: Clone + Display + Ord> Queue<T> {
+    pub(super) fn new() -> Self {
+        Self(watch::Sender::new(BTreeMap::new()))
+    }
+
+    pub(super) fn push(&self, key: T) {
+        self.push_in(key, Duration::ZERO);
+    }
+
+    /// Makes `key` due after `delay`, unless it is due sooner already.
+    pub(super) fn push_in(&self, key: T, delay: Duration) {
+        let at = Instant::now() + delay;
+        self.0.send_modify(|due| {
+            due.entry(key).and_modify(|sooner| *sooner = at.min(*sooner)).or_insert(at);
+        });
+    }
+
+    /// Calls `handle` for up to `width` keys at once, but never twice at once for one key. A key
+    /// that fails is due again after a growing pause. This never ends.
+    pub(super) async fn run<F>(&self, what: &str, width: usize, handle: impl Fn(T) -> F)
+    where
+        F: Future<Output = Result<()>>,
+    {
+        let (mut pushes, mut work) = (self.0.subscribe(), FuturesUnordered::new());
+        let (mut running, mut failures) = (BTreeSet::new(), BTreeMap::<T, u32>::new());
+        loop {
+            let mut next = None;
+            while running.len() < width && next.is_none() {
+                match self.first(&running) {
+                    Some((at, key)) if at <= Instant::now() => {
+                        self.0.send_modify(|due| drop(due.remove_entry(&key)));
+                        running.insert(key.clone());
+                        let outcome = handle(key.clone());
+                        work.push(async move { (key, outcome.await) });
+                    }
+                    Some((at, _)) => next = Some(at),
+                    None => break,
+                }
+            }
+            let timer = async move {
+                match next {
+                    Some(at) => sleep_until(at).await,
+                    None => pending().await,
+                }
+            };
+            tokio::select! {
+                Some((key, outcome)) = work.next() => {
+                    running.remove(&key);
+                    let count = failures.remove(&key).unwrap_or(0).saturating_add(1);
+                    if let Err(error) = outcome {
+                        warn!(what, %key, error = %format_args!("{error:#}"), "will try again");
+                        failures.insert(key.clone(), count);
+                        self.push_in(key, backoff(count));
+                    }
+                }
+                _ = pushes.changed() => {}
+                () = timer => {}
+            }
+        }
+    }
+
+    /// The key that has been due longest, or will be soonest.
+    fn first(&self, running: &BTreeSet<T>) -> Option<(Instant, T)> {
+        let due = self.0.borrow();
+        let waiting = due.iter().filter(|(key, _)| !running.contains(*key));
+        waiting.min_by_key(|(_, at)| **at).map(|(key, at)| (*at, key.clone()))
+    }
+}

@@ -1,0 +1,65 @@
+//! What the caches keep of each kind. A reconciler that needs one more field adds it here.
+
+use k8s_openapi::api::core::v1::{Container, Namespace, Node, NodeStatus, Pod, PodSpec, PodStatus};
+use kube::api::ObjectMeta;
+
+/// Keeps the identity, labels and owners, and the annotations that are ours or mark a static pod.
+pub(super) fn meta(meta: &mut ObjectMeta) {
+    meta.resource_version = None;
+    meta.generation = None;
+    if let Some(annotations) = &mut meta.annotations {
+        let prefixes = ["kuryr/", "skynet/", "kubernetes.io/config.mirror"];
+        annotations.retain(|key, _| prefixes.iter().any(|prefix| key.starts_with(prefix)));
+    }
+}
+
+/// Keeps where it runs, its host name, ports and probes, its phase and its addresses.
+pub(super) fn pod(pod: &mut Pod) {
+    fn containers(all: Vec<Container>) -> Vec<Container> {
+        let mut trimmed: Vec<_> = all.into_iter().filter_map(container).collect();
+        trimmed.shrink_to_fit();
+        trimmed
+    }
+    meta(&mut pod.metadata);
+    pod.spec = pod.spec.take().map(|spec| PodSpec {
+        node_name: spec.node_name,
+        host_network: spec.host_network,
+        hostname: spec.hostname,
+        subdomain: spec.subdomain,
+        containers: containers(spec.containers),
+        init_containers: spec.init_containers.map(containers),
+        ..PodSpec::default()
+    });
+    pod.status = pod.status.take().map(|status| PodStatus {
+        phase: status.phase,
+        pod_ip: status.pod_ip,
+        pod_ips: status.pod_ips,
+        ..PodStatus::default()
+    });
+}
+
+fn container(it: Container) -> Option<Container> {
+    let matters = it.ports.is_some() || it.liveness_probe.is_some() || it.readiness_probe.is_some();
+    matters.then(|| Container {
+        name: it.name,
+        ports: it.ports,
+        liveness_probe: it.liveness_probe,
+        readiness_probe: it.readiness_probe,
+        restart_policy: it.restart_policy,
+        ..Container::default()
+    })
+}
+
+pub(super) fn namespace(namespace: &mut Namespace) {
+    meta(&mut namespace.metadata);
+    namespace.spec = None;
+    namespace.status = None;
+}
+
+/// Keeps its addresses.
+pub(super) fn node(node: &mut Node) {
+    meta(&mut node.metadata);
+    node.spec = None;
+    let addresses = node.status.take().and_then(|status| status.addresses);
+    node.status = Some(NodeStatus { addresses, ..NodeStatus::default() });
+}
