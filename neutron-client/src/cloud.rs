@@ -35,6 +35,7 @@ pub(crate) struct Shared {
     pub(crate) page_size: usize,
     pub(crate) bulk_size: usize,
     pub(crate) unused_keys: Vec<String>,
+    pub(crate) batches: crate::octavia::Batches,
 }
 
 impl Cloud {

@@ -31,6 +31,7 @@ mod config;
 mod error;
 mod ids;
 pub mod neutron;
+pub mod octavia;
 mod transport;
 
 pub use api::Api;
@@ -43,6 +44,7 @@ pub use neutron::Neutron;
 pub use neutron_types::{
     Id, IpNet, IpRange, MacAddr, NetworkId, ParseError, PortId, ProjectId, SubnetId,
 };
+pub use octavia::Octavia;
 pub use transport::{Method, Request, Response, RetryPolicy, Service, ServiceType};
 
 /// A JSON object: a free-form field, or the fields of a reply that its model does not know.

@@ -49,7 +49,7 @@ impl<K: Creatable + Listable> Api<K> {
 }
 
 impl Collection {
-    async fn create_or_adopt(
+    pub(crate) async fn create_or_adopt(
         &self,
         post: &(dyn Fn() -> Request + Sync),
         key: &Query,

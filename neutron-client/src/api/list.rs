@@ -81,7 +81,7 @@ impl Collection {
         Err(Error::new(ErrorKind::Ambiguous, message))
     }
 
-    pub(super) fn decode<K: DeserializeOwned>(&self, item: Value) -> Result<K> {
+    pub(crate) fn decode<K: DeserializeOwned>(&self, item: Value) -> Result<K> {
         let doing = format!("reading {}", self.describe(true, Some(id_of(&item))));
         envelope::salvage(item)
             .map_err(|reason| Error::new(ErrorKind::InvalidReply, reason).doing(doing))

@@ -74,7 +74,7 @@ pub struct Api<K> {
 
 /// The part of an [`Api`] that is the same for every kind, and so is compiled once.
 #[derive(Debug, Clone)]
-struct Collection {
+pub(crate) struct Collection {
     service: Service,
     /// The resources that this collection is nested in, outermost first.
     parents: Vec<(Kind, String)>,
@@ -83,7 +83,7 @@ struct Collection {
 
 impl Collection {
     /// A request for the collection or, with an id, for one resource. `verb` is like "deleting".
-    fn request(&self, method: Method, verb: &str, id: Option<&str>) -> Request {
+    pub(crate) fn request(&self, method: Method, verb: &str, id: Option<&str>) -> Request {
         let mut request = self.service.request(method, "");
         for (kind, id) in &self.parents {
             request = kind.path.split('/').fold(request, Request::segment).segment(id);
@@ -93,7 +93,7 @@ impl Collection {
     }
 
     /// Such as "ports", "port 46d4…" or "member 7a1b… of pool 9f3c…".
-    fn describe(&self, one: bool, id: Option<&str>) -> String {
+    pub(crate) fn describe(&self, one: bool, id: Option<&str>) -> String {
         let name = |kind: &Kind, id: &str| {
             format!("{} {}", kind.singular.replace('_', " "), id.escape_debug())
         };
@@ -105,6 +105,11 @@ impl Collection {
             .iter()
             .rev()
             .fold(own, |text, (kind, id)| format!("{text} of {}", name(kind, id)))
+    }
+
+    /// The key around one resource.
+    pub(crate) fn singular(&self) -> &'static str {
+        self.kind.singular
     }
 
     fn on(&self, service: Service) -> Self {
@@ -155,6 +160,10 @@ impl<K: Resource> Api<K> {
     /// A request for the collection or, with an id, for one resource. `verb` is like "deleting".
     pub(crate) fn request(&self, method: Method, verb: &str, id: Option<&K::Id>) -> Request {
         self.collection.request(method, verb, id.map(AsRef::as_ref))
+    }
+
+    pub(crate) fn into_collection(self) -> Collection {
+        self.collection
     }
 
     /// The same collection through another handle on its service.

@@ -52,7 +52,7 @@ impl Query {
     }
 
     /// Whether this can tell one resource from another.
-    pub(super) fn is_selective(&self) -> bool {
+    pub(crate) fn is_selective(&self) -> bool {
         let unconditional = self.choices.is_empty()
             && self.params.is_empty()
             && self.tags.values().all(Vec::is_empty);
@@ -89,7 +89,7 @@ impl Query {
 
     /// Checks a listed item against the names, ids and tags that were asked for. Servers ignore
     /// filters that they do not know, and the case of text.
-    pub(super) fn confirms(&self, item: &Value) -> bool {
+    pub(crate) fn confirms(&self, item: &Value) -> bool {
         let identifies = |key: &str| {
             matches!(key, "id" | "name" | "description" | "device_owner") || key.ends_with("_id")
         };

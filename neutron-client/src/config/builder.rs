@@ -295,6 +295,7 @@ impl CloudBuilder {
             page_size: self.page_size,
             bulk_size: self.bulk_size,
             unused_keys: self.unused_keys,
+            batches: Default::default(),
         })))
     }
 }

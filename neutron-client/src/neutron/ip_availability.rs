@@ -4,6 +4,7 @@ use crate::{Api, IpNet, NetworkId, Neutron, ProjectId, SubnetId};
 
 model! {
     /// How full a network is. Counts beyond 64 bits, which IPv6 has, are rounded to 53 bits.
+    /// They serialise to JSON text, but do not fit into a [`serde_json::Value`].
     pub struct IpAvailability {
         /// The network.
         network_id: NetworkId,

@@ -57,6 +57,13 @@ impl IpProtocol {
     pub const ICMPV6: Self = Self::Number(58);
     /// SCTP.
     pub const SCTP: Self = Self::Number(132);
+
+    /// Neutron keeps a rule's protocol as it was written, and filters on that text.
+    pub(super) fn spellings(&self) -> Vec<String> {
+        let Self::Number(number) = self else { return vec![self.to_string()] };
+        let names = COMMON_NAMES.iter().chain(&RARE_NAMES).filter(|(_, it)| it == number);
+        names.map(|(name, _)| (*name).to_owned()).chain([number.to_string()]).collect()
+    }
 }
 
 impl From<&str> for IpProtocol {

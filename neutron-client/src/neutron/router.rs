@@ -166,8 +166,8 @@ impl Api<Router> {
         self.change_gateways(id, "add_external_gateways", gateways).await
     }
 
-    /// Changes gateways, which are recognised by their network and addresses.
-    pub async fn update_gateways(&self, id: RouterId, gateways: &[GatewaySpec]) -> Result<Router> {
+    /// Makes `gateways` its only ones. The first becomes [`Router::gateway`].
+    pub async fn set_gateways(&self, id: RouterId, gateways: &[GatewaySpec]) -> Result<Router> {
         self.change_gateways(id, "update_external_gateways", gateways).await
     }
 

@@ -166,11 +166,16 @@ filter! {
         direction(Direction);
         /// For this family.
         ethertype(EtherType);
-        /// For this protocol.
-        protocol(IpProtocol);
         /// With this group at the other end.
         remote_group as "remote_group_id"(SecurityGroupId);
         /// With this address group at the other end.
         remote_address_group as "remote_address_group_id"(AddressGroupId);
+    }
+}
+
+impl SecurityGroupRuleFilter {
+    /// For this protocol, whether the rule gave its name or its number.
+    pub fn protocol(self, protocol: IpProtocol) -> Self {
+        Self(self.0.any_of("protocol", protocol.spellings()))
     }
 }

@@ -136,7 +136,8 @@ setters!(IkePolicyCreate, IkePolicyUpdate, IpsecPolicyCreate, IpsecPolicyUpdate 
     name(text);
     /// Free text, at most 255 characters.
     description(text);
-    /// The hash, such as `sha256`.
+    /// The hash, such as `sha256`. Name one in a new policy: Neutron 29 still defaults to `sha1`,
+    /// which it no longer takes, and answers 500.
     auth_algorithm(text);
     /// The cipher, such as `aes-256`.
     encryption_algorithm(text);

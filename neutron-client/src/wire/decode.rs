@@ -239,6 +239,13 @@ impl<K> Decode for Id<K> {
     fn from_text(text: &str) -> Option<Self> {
         Self::deserialize(StrDeserializer::<de::value::Error>::new(text)).ok()
     }
+
+    /// Octavia names a related resource as `{"id": ...}`, and sometimes gives the whole of it.
+    fn from_map<'de, A: MapAccess<'de>>(map: A) -> Result<Self, A::Error> {
+        let id =
+            JsonMap::from_map(map)?.get("id").and_then(Value::as_str).and_then(Self::from_text);
+        id.ok_or_else(|| de::Error::invalid_type(Unexpected::Map, &Self::EXPECTED))
+    }
 }
 
 macro_rules! scalars {

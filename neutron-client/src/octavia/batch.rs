@@ -1,0 +1,202 @@
+//! Setting all of a pool's members at once.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::net::SocketAddr;
+use std::ops::ControlFlow::{Break, Continue};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::change::{Addition, holds};
+use super::turn::{Turn, accepted, pending, stop_on_error};
+use super::{Member, MemberCreate, MemberFilter, Part, ProvisioningStatus};
+use crate::api::found;
+use crate::transport::Deadline;
+use crate::wire::Fields;
+use crate::{Error, LoadBalancerId, MemberId, Method, PoolId, Result};
+
+type Wanted<'a> = BTreeMap<SocketAddr, &'a MemberCreate>;
+
+/// The members that an abandoned batch may still be removing.
+///
+/// Under OVN nothing shows that: they and their load balancer read ACTIVE. A batch that follows too
+/// soon leaves Octavia and OVN with different members.
+#[derive(Clone)]
+struct Leaving {
+    pool: PoolId,
+    members: BTreeSet<MemberId>,
+    /// The batch may never have arrived, so they are not waited for beyond this.
+    until: Deadline,
+}
+
+impl Leaving {
+    const PATIENCE: Duration = Duration::from_secs(30);
+}
+
+/// A cloud's batches that have been sent, and not seen to their end.
+#[derive(Default)]
+pub(crate) struct Batches(Mutex<HashMap<LoadBalancerId, Leaving>>);
+
+impl Batches {
+    fn current(&self) -> MutexGuard<'_, HashMap<LoadBalancerId, Leaving>> {
+        let mut batches = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        batches.retain(|_, leaving| !leaving.until.left().is_zero());
+        batches
+    }
+}
+
+impl Turn {
+    pub(super) async fn set_members(
+        &self,
+        pool: PoolId,
+        members: &[MemberCreate],
+    ) -> Result<Vec<Member>> {
+        let wanted = by_endpoint(members)
+            .map_err(|it| it.doing(format!("setting the members of pool {pool}")))?;
+        self.read_own(&self.octavia.pools().into_collection(), pool.as_str()).await?;
+        self.ready().await?;
+        let held = self.members_when(pool, None).await?;
+        if held.len() == wanted.len()
+            && held.iter().all(|it| wanted.get(&it.endpoint()).is_some_and(|body| is_as(it, body)))
+        {
+            return Ok(held);
+        }
+        if self.octavia.is_lbaas_v2().await? {
+            self.one_by_one(pool, &held, &wanted).await.map_err(accepted)?;
+            return self.members_when(pool, Some(&wanted)).await.map_err(accepted);
+        }
+
+        let leaving = held.iter().filter(|it| !wanted.contains_key(&it.endpoint())).map(|it| it.id);
+        let leaving =
+            Leaving { pool, members: leaving.collect(), until: Deadline::after(Leaving::PATIENCE) };
+        let batches = &self.octavia.service.cloud.0.batches;
+        batches.current().insert(self.id, leaving);
+        let api = self.octavia.members(pool);
+        // Sent again at once, it would be the batch that follows too soon.
+        let put = || {
+            api.request(Method::Put, "setting the", None)
+                .json_under("members", members)
+                .repeatable(false)
+        };
+        let outcome = match self.submit(&put).await {
+            Ok(_) => self.members_when(pool, Some(&wanted)).await.map_err(accepted),
+            Err(error) => Err(error),
+        };
+        if !outcome.as_ref().is_err_and(|error| error.is_outcome_unknown() && error.is_transient())
+        {
+            batches.current().remove(&self.id);
+        }
+        outcome
+    }
+
+    /// Waits until no member is pending and, after a batch, until they are the wanted ones.
+    async fn members_when(&self, pool: PoolId, wanted: Option<&Wanted<'_>>) -> Result<Vec<Member>> {
+        self.poll(|| async {
+            if wanted.is_some()
+                && let Some(obstacle) = self.obstacle().await?
+            {
+                return Ok(Continue(obstacle));
+            }
+            let held = self.members_of(pool).await?;
+            let parts: Vec<_> = held
+                .iter()
+                .map(|it| Part("member", it.id.as_str(), &it.provisioning_status))
+                .collect();
+            if let Some(obstacle) = pending(&parts) {
+                return Ok(Continue(obstacle));
+            }
+            if let Some(wanted) = wanted {
+                stop_on_error(&parts)?;
+                let endpoints: BTreeSet<_> = held.iter().map(Member::endpoint).collect();
+                if let Some(surplus) = endpoints.iter().find(|it| !wanted.contains_key(it)) {
+                    return Ok(Continue(format!("member {surplus} is still listed")));
+                }
+                if let Some(missing) = wanted.keys().find(|it| !endpoints.contains(it)) {
+                    return Ok(Continue(format!("member {missing} is not listed")));
+                }
+            }
+            Ok(Break(held))
+        })
+        .await
+    }
+
+    async fn members_of(&self, pool: PoolId) -> Result<Vec<Member>> {
+        let mut members = self.octavia.members(pool).list_all(&MemberFilter::new()).await?;
+        members.retain(|it| it.provisioning_status != ProvisioningStatus::Deleted);
+        Ok(members)
+    }
+
+    pub(super) async fn still_leaving(&self) -> Result<Option<String>> {
+        let leaving = self.octavia.service.cloud.0.batches.current().get(&self.id).cloned();
+        let Some(leaving) = leaving else { return Ok(None) };
+        let held = found(self.members_of(leaving.pool).await)?.unwrap_or_default();
+        let member = held.iter().find(|it| leaving.members.contains(&it.id));
+        Ok(member.map(|it| format!("member {} is still listed", it.endpoint())))
+    }
+
+    /// LBaaS v2 has no batch. Removing comes last, so that the pool is never emptier than need be.
+    async fn one_by_one(&self, pool: PoolId, held: &[Member], wanted: &Wanted<'_>) -> Result<()> {
+        let collection = self.octavia.members(pool).into_collection();
+        for (endpoint, body) in wanted {
+            match held.iter().find(|it| it.endpoint() == *endpoint) {
+                Some(member) if is_as(member, body) => {}
+                Some(member) => {
+                    let mut change = with_defaults(body);
+                    change.0.retain(|key, _| {
+                        !["address", "protocol_port", "subnet_id", "backup"].contains(&&**key)
+                    });
+                    self.update(&collection, member.id.as_str(), &change).await?;
+                }
+                None => _ = self.add_member(pool, body).await?,
+            }
+        }
+        for member in held.iter().filter(|it| !wanted.contains_key(&it.endpoint())) {
+            self.remove(&collection, member.id.as_str()).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn add_member(&self, pool: PoolId, member: &MemberCreate) -> Result<Value> {
+        self.add(Addition {
+            collection: self.octavia.members(pool).into_collection(),
+            body: &member.0,
+            parent: (self.octavia.pools().into_collection(), pool.as_str()),
+            listed_in: "members",
+        })
+        .await
+    }
+}
+
+fn by_endpoint(members: &[MemberCreate]) -> Result<Wanted<'_>> {
+    let mut wanted = Wanted::new();
+    for member in members {
+        let fields = &member.0.0;
+        let address = fields.get("address").and_then(|it| it.as_str()?.parse().ok());
+        let port = fields.get("protocol_port").and_then(|it| it.as_u64()?.try_into().ok());
+        let Some((address, port)) = address.zip(port) else {
+            return Err(Error::invalid_input("a member has no valid address and port"));
+        };
+        let endpoint = SocketAddr::new(address, port);
+        if wanted.insert(endpoint, member).is_some() {
+            return Err(Error::invalid_input(format!("{endpoint} is named twice")));
+        }
+    }
+    Ok(wanted)
+}
+
+/// A batch resets these fields of a member that it keeps, unless it mentions them.
+fn with_defaults(body: &MemberCreate) -> Fields {
+    let mut fields = body.0.clone();
+    for (key, default) in
+        [("weight", json!(1)), ("backup", json!(false)), ("admin_state_up", json!(true))]
+    {
+        fields.0.entry(key).or_insert(default);
+    }
+    fields
+}
+
+fn is_as(member: &Member, body: &MemberCreate) -> bool {
+    member.provisioning_status != ProvisioningStatus::Error
+        && holds(&json!(member), &with_defaults(body))
+}

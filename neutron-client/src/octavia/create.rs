@@ -1,0 +1,149 @@
+//! Creating a load balancer, so that a failure leaves nothing behind.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use super::turn::{Turn, accepted, stop_on_error};
+use super::{
+    LoadBalancer, LoadBalancerCreate, LoadBalancerFilter, LoadBalancerTree, Octavia,
+    ProvisioningStatus,
+};
+use crate::{Error, ErrorKind, Method, Result};
+
+const DOING: &str = "creating loadbalancer";
+
+impl Octavia {
+    /// Creates a load balancer with all the parts in `body`, in one request, and waits until every
+    /// part is ready. If it or a part goes to ERROR, it is deleted again.
+    ///
+    /// Octavia leaks the VIP's port when it refuses a part. So for a body with parts that is made
+    /// [`on_subnet`](LoadBalancerCreate::on_subnet), this makes the port itself, and deletes it after
+    /// a refusal or [with the load balancer](super::Editor::delete). That port also finds the load
+    /// balancer after a lost reply. For other bodies, [`create_or_adopt`](Self::create_or_adopt) does.
+    ///
+    /// LBaaS v2 takes only a body without parts.
+    pub async fn create(&self, body: &LoadBalancerCreate) -> Result<LoadBalancerTree> {
+        let this = self.start_change();
+        this.finish(&this.post(body, None).await?, self).await
+    }
+
+    /// Gives the one load balancer that matches `key` once it has settled, and
+    /// [creates](Self::create) it from `body` if there is none.
+    ///
+    /// `key` must match what `body` creates and nothing else: a name that is yours alone, say.
+    /// An adopted load balancer is not compared with `body`, and is not deleted if it is in ERROR.
+    pub async fn create_or_adopt(
+        &self,
+        body: &LoadBalancerCreate,
+        key: &LoadBalancerFilter,
+    ) -> Result<LoadBalancerTree> {
+        if !key.as_ref().is_selective() {
+            return Err(Error::invalid_input("the key to adopt by matches everything or nothing")
+                .doing(DOING));
+        }
+        let this = self.start_change();
+        match this.load_balancers().find_one(key).await? {
+            Some(adopted) => {
+                this.hand_over_vip_port(&adopted).await?;
+                this.edit(adopted.id).settled().await
+            }
+            None => this.finish(&this.post(body, Some(key)).await?, self).await,
+        }
+    }
+
+    async fn post(
+        &self,
+        body: &LoadBalancerCreate,
+        key: Option<&LoadBalancerFilter>,
+    ) -> Result<LoadBalancer> {
+        let has = |field: &str| body.0.0.contains_key(field);
+        if !has("listeners") && !has("pools") {
+            return self.send(body, key).await;
+        }
+        if self.is_lbaas_v2().await? {
+            let message =
+                "LBaaS v2 cannot create a load balancer with its parts; add them one by one";
+            return Err(Error::new(ErrorKind::Unsupported, message).doing(DOING));
+        }
+        if has("vip_port_id") || has("vip_network_id") {
+            return self.send(body, key).await;
+        }
+        let port = self.make_vip_port(body).await.map_err(|error| error.doing(DOING))?;
+        let by_port = LoadBalancerFilter::new().vip_port(port);
+        let outcome = self
+            .send(&body.clone().field("vip_port_id", port.as_str()), key.or(Some(&by_port)))
+            .await;
+        let unused = match &outcome {
+            Ok(balancer) => balancer.vip_port_id != Some(port),
+            // With a 500 Octavia has finished. After silence it may still be at work on the port.
+            Err(error) => !error.is_outcome_unknown() || error.status() == Some(500),
+        };
+        if unused && let Err(error) = self.release_vip_port(port).await {
+            tracing::warn!(%error, %port, "an unused VIP port is left for the next sweep");
+        }
+        outcome
+    }
+
+    async fn send(
+        &self,
+        body: &LoadBalancerCreate,
+        key: Option<&LoadBalancerFilter>,
+    ) -> Result<LoadBalancer> {
+        let collection = self.load_balancers().into_collection();
+        let posts = AtomicUsize::new(0);
+        let post = || {
+            posts.fetch_add(1, Ordering::Relaxed);
+            collection.request(Method::Post, "creating", None).json_under("loadbalancer", body)
+        };
+        let Some(key) = key else { return post().send().await?.member("loadbalancer") };
+        let item = collection.create_or_adopt(&post, key.as_ref(), false).await?;
+        let made = collection.decode(item).map_err(accepted)?;
+        if posts.into_inner() == 1 {
+            return Ok(made);
+        }
+        self.yield_to_latecomer(made, key).await.map_err(accepted)
+    }
+
+    /// Deletes `made` if the create that was given up for lost has come through as well. The plain
+    /// DELETE that does this for other resources is refused by a load balancer that is pending.
+    async fn yield_to_latecomer(
+        &self,
+        made: LoadBalancer,
+        key: &LoadBalancerFilter,
+    ) -> Result<LoadBalancer> {
+        let is_latecomer = |it: &LoadBalancer| {
+            it.id != made.id
+                && it.provisioning_status != ProvisioningStatus::PendingDelete
+                && key.as_ref().confirms(&serde_json::json!(it))
+        };
+        let matches = self.load_balancers().list_all(key).await?;
+        let Some(latecomer) = matches.into_iter().find(is_latecomer) else { return Ok(made) };
+        self.edit(made.id).delete().await?;
+        Ok(latecomer)
+    }
+
+    /// Waits for a new load balancer. The undoing gets a clock of its own from `unstarted`.
+    async fn finish(&self, balancer: &LoadBalancer, unstarted: &Self) -> Result<LoadBalancerTree> {
+        let outcome = async {
+            let turn = Turn::take(self, balancer.id).await?;
+            self.hand_over_vip_port(balancer).await?;
+            let tree = turn.settled().await?;
+            stop_on_error(&tree.parts())?;
+            Ok::<_, Error>(tree)
+        };
+        let error = match outcome.await {
+            Ok(tree) => return Ok(tree),
+            Err(error) => error.doing(format!("{DOING} {}", balancer.id)),
+        };
+        // One that is merely slow cannot be deleted yet, and may still come up.
+        if error.kind() == ErrorKind::Timeout {
+            return Err(accepted(error));
+        }
+        match unstarted.edit(balancer.id).delete().await {
+            Ok(()) => Err(error.with_outcome_unknown(false)),
+            Err(undoing) => {
+                tracing::warn!(error = %undoing, "a failed load balancer is left behind");
+                Err(accepted(error))
+            }
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Creating a load balancer leaves nothing behind, and takes nothing of others'.
+
+use neutron_client::octavia::*;
+use neutron_client::{Error, ErrorKind};
+use serde_json::{Value, json};
+use wiremock::ResponseTemplate;
+
+use crate::common::{bodies, id, ok, one_port, status};
+use crate::octavia_mock::{Mocked, fault, gone, lost, one, part};
+
+const MARK: &str = "neutron-client/1 vip";
+
+fn balancer(fields: Value) -> Value {
+    let mut balancer = part(1, fields);
+    balancer["vip_port_id"] = json!(id::<()>(6));
+    balancer
+}
+
+fn listed(balancers: &[&Value]) -> ResponseTemplate {
+    ok(json!({"loadbalancers": balancers}))
+}
+
+/// A Neutron in which subnet 7 gets port 6.
+async fn with_neutron(description: &str) -> Mocked {
+    let mock = Mocked::octavia().await;
+    let subnet = json!({"id": id::<()>(7), "network_id": id::<()>(0), "cidr": "192.0.2.0/24", "ip_version": 4});
+    mock.on("GET /v2.0/subnets/7", [ok(json!({"subnet": subnet}))]).await;
+    for call in ["POST /v2.0/ports", "GET /v2.0/ports/6", "PUT /v2.0/ports/6"] {
+        mock.on(call, [one_port(6, json!({"description": description}))]).await;
+    }
+    mock.on("DELETE /v2.0/ports/6", [status(204)]).await;
+    mock
+}
+
+async fn create(mock: &Mocked) -> Result<LoadBalancerTree, Error> {
+    let octavia = mock.octavia.clone();
+    let body =
+        LoadBalancerCreate::on_subnet(id(7)).listener(ListenerCreate::new(Protocol::Tcp, 80));
+    tokio::spawn(async move { octavia.create(&body).await }).await.unwrap()
+}
+
+#[tokio::test]
+async fn a_refused_create_deletes_the_port_and_reports_the_refusal() {
+    let mock = with_neutron(MARK).await;
+    mock.on("GET loadbalancers", [listed(&[])]).await;
+    mock.on(
+        "POST loadbalancers",
+        [fault(501, "Provider 'ovn' does not support a requested option")],
+    )
+    .await;
+    let error = create(&mock).await.unwrap_err();
+    assert_eq!((error.status(), error.is_outcome_unknown()), (Some(501), false));
+    assert_eq!(
+        mock.writes().await,
+        ["POST /v2.0/ports", "POST loadbalancers", "DELETE /v2.0/ports/6"]
+    );
+    let posts = bodies(&mock.server, "POST").await;
+    assert_eq!(
+        (&posts[0]["port"]["description"], &posts[1]["loadbalancer"]["vip_port_id"]),
+        (&json!(MARK), &json!(id::<()>(6)))
+    );
+}
+
+#[tokio::test]
+async fn a_create_whose_reply_is_lost_is_found_by_its_port() {
+    let mock = with_neutron(MARK).await;
+    let (ours, theirs) =
+        (balancer(json!({"provider": "ovn"})), part(9, json!({"vip_port_id": id::<()>(8)})));
+    // This server ignores the filter.
+    mock.on("GET loadbalancers", [listed(&[&theirs, &ours])]).await;
+    mock.on("POST loadbalancers", [lost()]).await;
+    mock.on("GET loadbalancers/1", [ok(json!({"loadbalancer": ours}))]).await;
+    mock.states(&["PENDING_CREATE", "ACTIVE"]).await;
+    assert_eq!(create(&mock).await.unwrap().load_balancer.id, id(1));
+    assert_eq!(
+        mock.writes().await,
+        ["POST /v2.0/ports", "POST loadbalancers", "PUT /v2.0/ports/6"]
+    );
+    assert_eq!(
+        bodies(&mock.server, "PUT").await,
+        [json!({"port": {"name": format!("ovn-lb-vip-{}", id::<()>(1))}})]
+    );
+}
+
+#[tokio::test]
+async fn a_second_load_balancer_gives_way_to_a_first_that_came_late() {
+    let mock = with_neutron(MARK).await;
+    let (first, second) = (balancer(json!({})), balancer(json!({"id": id::<()>(9)})));
+    let both = listed(&[&first, &second]);
+    let made = ok(json!({"loadbalancer": second}));
+    mock.on("GET loadbalancers", [listed(&[]), both.clone(), both, listed(&[&first])]).await;
+    mock.on("POST loadbalancers", [lost(), made.clone()]).await;
+    mock.on("DELETE loadbalancers/9", [fault(400, "It has children."), status(204)]).await;
+    mock.on("GET loadbalancers/9", [made, gone()]).await;
+    mock.on("GET loadbalancers/1", [ok(json!({"loadbalancer": first}))]).await;
+    mock.states(&["ACTIVE"]).await;
+    assert_eq!(create(&mock).await.unwrap().load_balancer.id, id(1));
+    // The port stays, since the first has it too.
+    assert_eq!(mock.writes().await[3..], ["DELETE loadbalancers/9"; 2]);
+}
+
+#[tokio::test]
+async fn a_load_balancer_that_goes_to_error_is_deleted_with_its_port() {
+    let mock = with_neutron(MARK).await;
+    let reply = ok(json!({"loadbalancer": balancer(json!({}))}));
+    mock.on("GET loadbalancers", [listed(&[])]).await;
+    mock.on("POST loadbalancers", [reply.clone()]).await;
+    mock.states(&["PENDING_CREATE", "ERROR"]).await;
+    mock.until_deleted("loadbalancers/1", reply).await;
+    let error = create(&mock).await.unwrap_err();
+    assert_eq!((error.kind(), error.is_outcome_unknown()), (ErrorKind::Failed, false));
+    assert_eq!(mock.writes().await[2..], ["DELETE loadbalancers/1", "DELETE /v2.0/ports/6"]);
+}
+
+#[tokio::test]
+async fn a_callers_port_outlives_its_load_balancer() {
+    let mock = with_neutron("the caller's").await;
+    mock.until_deleted("loadbalancers/1", ok(json!({"loadbalancer": balancer(json!({}))}))).await;
+    mock.balancer.delete().await.unwrap();
+    assert_eq!(mock.writes().await, ["DELETE loadbalancers/1"]);
+}
+
+#[tokio::test]
+async fn a_bare_create_is_not_sent_again_unless_it_has_a_key() {
+    let body = LoadBalancerCreate::on_subnet(id(7)).name("web");
+    let mock = Mocked::octavia().await;
+    mock.on("POST loadbalancers", [lost(), lost(), one("loadbalancer", 1, json!({"name": "web"}))])
+        .await;
+    assert!(mock.octavia.create(&body).await.unwrap_err().is_outcome_unknown());
+    let everything = mock.octavia.create_or_adopt(&body, &LoadBalancerFilter::new()).await;
+    assert_eq!(
+        (everything.unwrap_err().kind(), mock.calls().await.len()),
+        (ErrorKind::InvalidInput, 1)
+    );
+
+    mock.on("GET loadbalancers", [listed(&[])]).await;
+    mock.on("GET loadbalancers/1", [one("loadbalancer", 1, json!({})), gone()]).await;
+    mock.states(&["ACTIVE"]).await;
+    mock.octavia.create_or_adopt(&body, &LoadBalancerFilter::new().name("web")).await.unwrap();
+    assert_eq!(mock.count("POST").await, 3);
+}
