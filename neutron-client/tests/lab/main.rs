@@ -3,5 +3,11 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod common;
+mod load_balancers;
 mod login;
 mod mechanisms;
+mod resources;
+mod round_trip;
+mod routing;
+mod security;
+mod services;
