@@ -24,6 +24,15 @@ impl Plugged {
         .await
     }
 
+    /// Configures the link where it is, so that the host itself is on the port's network.
+    ///
+    /// If that has been done, what is missing is added. [`Error::NotOnHost`] means that the port
+    /// must be plugged first. From now on a binder's `check` does not take the link for an idle one.
+    pub async fn attach_to_host(&self, config: &InterfaceConfig) -> Result<Interface> {
+        let (plugged, config) = (self.clone(), config.clone());
+        turn::take(self.port(), move || attach_to_host(&plugged, &config)).await
+    }
+
     /// Fails with [`Error::Mismatch`] unless the link is in `netns`, up, and has the name, MTU,
     /// addresses and routes of `config`. Further addresses and routes are fine.
     pub async fn verify(&self, netns: &Netns, config: &InterfaceConfig) -> Result<Interface> {
@@ -90,6 +99,24 @@ fn attach(plugged: &Plugged, netns: &Netns, config: &InterfaceConfig) -> Result<
         tracing::warn!(%port, ?error, "cannot take the link back after a failed attach");
     }
     attached
+}
+
+fn attach_to_host(plugged: &Plugged, config: &InterfaceConfig) -> Result<Interface> {
+    let (port, routes) = (plugged.port(), config.kernel_routes()?);
+    let mut host = Netlink::open()?;
+    let link = match host.link(config.name.as_str())? {
+        Some(link) if device::is_ours(&link, port) => link,
+        Some(_) => return Err(Error::NameTaken(config.name.clone())),
+        None => {
+            let link = device::find(&mut host, plugged.require_link()?, port)?;
+            let link = link.ok_or(Error::NotOnHost(port))?;
+            host.change(&link, Change::new().up(false))?;
+            host.change(&link, Change::new().name(&config.name))?;
+            link
+        }
+    };
+    host.change(&link, Change::new().mtu(config.mtu.unwrap_or(plugged.vif().mtu)).up(true))?;
+    configure(plugged, &mut host, &mut Netlink::open()?, &Netns::current()?, config, &routes)
 }
 
 fn configure(
