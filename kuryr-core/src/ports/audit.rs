@@ -108,6 +108,7 @@ impl Shared {
         info!(port = %port.id, ?role, "recovered a port");
         let spec = PortSpec {
             existing: port.is_borrowed.then_some(port.id),
+            identity: port.identity.clone(),
             ..PortSpec::new(port.network)
         };
         let mut record = Record {

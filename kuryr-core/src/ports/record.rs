@@ -120,6 +120,8 @@ impl Record {
             Some(format!("MAC address {mac}"))
         } else if let Some(id) = spec.existing.filter(|id| wanted.existing == Some(*id)) {
             Some(format!("port {id}"))
+        } else if spec.identity.is_some() && wanted.identity == spec.identity {
+            Some("the kept port".into())
         } else if let Some(FloatingIp::Existing(id)) =
             spec.floating_ip.filter(|it| wanted.floating_ip == Some(*it))
         {

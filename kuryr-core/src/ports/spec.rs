@@ -42,6 +42,10 @@ pub struct PortSpec {
     /// Addresses that are asked for by value are added to it meanwhile.
     #[serde(default)]
     pub existing: Option<PortId>,
+    /// Names a port that outlives its holder, for the next one with this identity on any host.
+    /// One word. Only [`KeptPorts`](crate::source::KeptPorts) acts on it.
+    #[serde(default)]
+    pub identity: Option<String>,
 }
 
 /// Which floating IP a port gets.
@@ -141,6 +145,7 @@ impl PortSpec {
             floating_ip: None,
             forwardings: Vec::new(),
             existing: None,
+            identity: None,
         }
     }
 
@@ -169,12 +174,13 @@ impl PortSpec {
 
     /// Whether a port that is made ahead of time cannot become this one without being made anew.
     pub(crate) fn needs_own_port(&self) -> bool {
-        self.mac.is_some() || self.existing.is_some()
+        self.mac.is_some() || self.existing.is_some() || self.identity.is_some()
     }
 
     /// The spec of the warm ports that could serve this one.
     pub(crate) fn pool_key(&self) -> Self {
-        let mut key = Self { mac: None, dns_name: None, existing: None, ..self.untied() };
+        let mut key =
+            Self { mac: None, dns_name: None, existing: None, identity: None, ..self.untied() };
         key.addresses.iter_mut().for_each(|entry| entry.exactly = None);
         key
     }

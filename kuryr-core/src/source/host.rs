@@ -15,8 +15,8 @@ const NEEDS_ROLE: &str = "binding a port to a host needs the admin or service ro
 /// Ports that are bound to this host, as a hypervisor's are. Needs the admin or service role.
 #[derive(Debug)]
 pub struct HostPorts {
-    ports: MarkedPorts,
-    host: String,
+    pub(super) ports: MarkedPorts,
+    pub(super) host: String,
     active_within: Duration,
 }
 
@@ -38,7 +38,7 @@ impl HostPorts {
     }
 
     /// Neutron reports a failed binding inside a successful reply.
-    fn bound(&self, port: &Port, spec: &PortSpec) -> Result<SourcedPort> {
+    pub(super) fn bound(&self, port: &Port, spec: &PortSpec) -> Result<SourcedPort> {
         match &port.vif_type {
             None => Err(Error::new(ErrorKind::Forbidden, NEEDS_ROLE)),
             Some(_) if port.is_bound() => Ok(sourced(port, spec.mtu)),
@@ -54,7 +54,7 @@ impl HostPorts {
     }
 }
 
-fn sourced(port: &Port, mtu: u32) -> SourcedPort {
+pub(super) fn sourced(port: &Port, mtu: u32) -> SourcedPort {
     let vif_type = port.vif_type.as_ref().map_or("unbound", |it| it.as_str());
     let mut vif = Vif::new(port.id, port.network_id, port.mac_address, vif_type)
         .mtu(mtu)
@@ -65,7 +65,7 @@ fn sourced(port: &Port, mtu: u32) -> SourcedPort {
 }
 
 /// A member is refused another project's id before the binding is even looked at.
-fn name_the_role(error: Error) -> Error {
+pub(super) fn name_the_role(error: Error) -> Error {
     let is_about_roles = |it: &neutron_client::Error| {
         it.is_forbidden() || (it.status() == Some(400) && it.message().contains("admin"))
     };

@@ -26,7 +26,7 @@ pub(super) struct MarkedPorts {
 
 impl Order<'_> {
     /// OVN answers for a `dns_name` only if the port has a `device_id`.
-    fn device_id(&self) -> &str {
+    pub(super) fn device_id(&self) -> &str {
         if self.label.is_empty() && self.spec.dns_name.is_some() { self.name } else { self.label }
     }
 

@@ -6,6 +6,7 @@ mod addresses;
 mod borrowed;
 mod floating;
 mod host;
+mod kept;
 mod marked;
 
 use std::fmt::{self, Debug};
@@ -13,6 +14,7 @@ use std::net::IpAddr;
 
 use async_trait::async_trait;
 pub use host::HostPorts;
+pub use kept::KeptPorts;
 use neutron_client::neutron::{IpProtocol, PortRange};
 use neutron_client::{MacAddr, NetworkId, PortId, ProjectId, SecurityGroupId};
 use serde::{Deserialize, Serialize};
@@ -100,6 +102,9 @@ pub struct SourcedPort {
     /// Whether it is someone else's, to be given back.
     #[serde(default)]
     pub is_borrowed: bool,
+    /// The identity that it is kept for.
+    #[serde(default)]
+    pub identity: Option<String>,
     /// Whether it was plugged somewhere when Neutron reported it.
     pub is_active: bool,
     /// Text that changes whenever someone changes what the port lets a workload do.
@@ -150,6 +155,7 @@ impl SourcedPort {
             floating_ip: None,
             published: Vec::new(),
             is_borrowed: false,
+            identity: None,
             is_active: port.is_active(),
             fingerprint: marked::fingerprint(port),
             vif,
