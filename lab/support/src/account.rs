@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use crate::{attempt, lab_var, run, text, unique};
 
-const KEYSTONE: &str = "http://127.0.0.1:5000/v3";
+pub(crate) const KEYSTONE: &str = "http://127.0.0.1:5000/v3";
 const NEUTRON: &str = "http://127.0.0.1:9696/v2.0";
-const PASSWORD: &str = "lab-password";
+pub(crate) const PASSWORD: &str = "lab-password";
 
 /// A user of the lab's cloud. What it creates is removed, newest first, when it is dropped.
 ///

@@ -7,6 +7,7 @@
 
 mod account;
 mod docker;
+mod kube;
 mod plugin;
 mod process;
 mod proxy;
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 
 pub use account::Account;
 pub use docker::{Docker, IMAGE};
+pub use kube::{Kube, KubeCloud, Programs};
 pub use plugin::Plugin;
 pub use process::{Daemon, attempt, run};
 pub use proxy::Proxy;

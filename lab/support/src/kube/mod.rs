@@ -1,0 +1,269 @@
+mod cloud;
+
+use std::fs::{self, File};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Mutex;
+
+use serde_json::{Value, json};
+use tempfile::{NamedTempFile, TempDir};
+
+pub use self::cloud::KubeCloud;
+use crate::{Daemon, Proxy, attempt, eventually, lab_var, ovsdb, run, text, unique};
+
+const LAYOUT: &str = "--cluster lab --pod-subnet kube-pods --service-subnet kube-services \
+    --router kube-router --external-network kube-public --allow-external-network kube-public \
+    --lease 8";
+
+/// On every namespace that a test makes.
+const LABEL: &str = "lab.invalid/test";
+
+/// The paths of the programs under test.
+#[derive(Debug, Clone, Copy)]
+pub struct Programs {
+    /// `kuryr-cni`.
+    pub cni: &'static str,
+    /// `kuryr-node`.
+    pub node: &'static str,
+    /// `kuryr-controller`.
+    pub controller: &'static str,
+}
+
+/// The lab's Kubernetes cluster on its Neutron, with our programs running.
+///
+/// There is one cluster, so whoever has this holds a lock, and other tests wait. It is quick to
+/// start because the cluster's networks, the node's journal and its warm ports stay between tests.
+#[derive(Debug)]
+pub struct Kube {
+    /// `kuryr-node`.
+    pub node: Daemon,
+    /// `kuryr-controller`.
+    pub controller: Daemon,
+    /// `kuryr-node`'s way to Neutron.
+    pub proxy: Proxy,
+    /// The cluster's resources in Neutron.
+    pub cloud: KubeCloud,
+    programs: Programs,
+    flags: String,
+    namespaces: Mutex<Vec<String>>,
+    logs: TempDir,
+    _lock: File,
+}
+
+impl Kube {
+    /// The one image.
+    pub const IMAGE: &str = "lab.invalid/busybox:1";
+    /// The Node's name.
+    pub const NODE: &str = "lab-node";
+    /// The address of the node and the API server, on the node's own Neutron port.
+    pub const NODE_IP: &str = "10.250.0.10";
+
+    /// Waits for the cluster to be free, and starts the programs with further `flags` for both.
+    pub fn start(programs: Programs, flags: &str) -> Self {
+        Self::start_with(programs, |_| flags.to_owned())
+    }
+
+    /// The same, for flags that name resources which `prepare` makes.
+    pub fn start_with(programs: Programs, prepare: impl FnOnce(&KubeCloud) -> String) -> Self {
+        let lock = File::create(state("test.lock")).expect("run `lab/lab up kube` first");
+        lock.lock().unwrap();
+        let _ = fs::remove_file(state("cni/bin/kuryr-cni"));
+        fs::copy(programs.cni, state("cni/bin/kuryr-cni")).unwrap();
+
+        let (cloud, proxy) = (KubeCloud::find_or_make(), Proxy::to_neutron());
+        let (flags, logs) = (format!("{LAYOUT} {}", prepare(&cloud)), TempDir::new().unwrap());
+        let controller = spawn_controller(programs, &flags, &logs, "controller");
+        let node = spawn_node(programs, &flags, &logs, &proxy);
+        let namespaces = Mutex::default();
+        let mut kube =
+            Self { node, controller, proxy, cloud, programs, flags, namespaces, logs, _lock: lock };
+        // What a test that was killed has left.
+        kube.kubectl(&format!("delete namespace -l {LABEL} --wait=false"));
+        kube.wait_for_node();
+        let ports = &kube.cloud;
+        kube.node.wait_until("the node's own port was ready", || {
+            let own = ports.marked("ports", "instance=node-port.lab-node");
+            own.iter().any(|it| it["status"] == "ACTIVE" && it["security_groups"][1].is_string())
+        });
+        kube
+    }
+
+    fn wait_for_node(&mut self) {
+        let socket = state("kuryr.sock");
+        self.node.wait_until("kuryr-node listened", || UnixStream::connect(&socket).is_ok());
+    }
+
+    /// Kills `kuryr-node` if it runs, and starts it again with `more` flags for this once.
+    pub fn restart_node(&mut self, more: &str) {
+        self.node.kill();
+        let flags = format!("{} {more}", self.flags);
+        self.node = spawn_node(self.programs, &flags, &self.logs, &self.proxy);
+        self.wait_for_node();
+    }
+
+    /// Kills `kuryr-controller` if it runs, and starts it again.
+    pub fn restart_controller(&mut self) {
+        self.controller.kill();
+        self.controller = spawn_controller(self.programs, &self.flags, &self.logs, "controller");
+    }
+
+    /// A further controller, with a log of its own.
+    pub fn rival_controller(&self) -> Daemon {
+        spawn_controller(self.programs, &self.flags, &self.logs, &unique("rival-"))
+    }
+
+    /// `kuryr-node`'s `--state-dir`.
+    pub fn state_dir(&self) -> PathBuf {
+        state("kuryr")
+    }
+
+    /// Runs kubectl with `words`, which are split at spaces.
+    pub fn try_kubectl(&self, words: &str) -> Result<String, String> {
+        attempt(&["kubectl"].into_iter().chain(words.split_whitespace()).collect::<Vec<_>>())
+    }
+
+    /// Like [`try_kubectl`](Self::try_kubectl), which must succeed.
+    #[track_caller]
+    pub fn kubectl(&self, words: &str) -> String {
+        self.try_kubectl(words).unwrap_or_else(|errors| panic!("kubectl {words}: {errors}"))
+    }
+
+    /// A new namespace, which is deleted afterwards.
+    pub fn namespace(&self) -> String {
+        let name = unique("test-");
+        let metadata = json!({"name": name, "labels": {LABEL: "true"}});
+        self.apply(&name, json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}));
+        self.namespaces.lock().unwrap().push(name.clone());
+        eventually("the namespace took pods", || {
+            self.get(&name, "serviceaccount/default").is_some()
+        });
+        name
+    }
+
+    /// Applies YAML or JSON.
+    #[track_caller]
+    pub fn apply(&self, namespace: &str, manifest: impl ToString) {
+        let file = NamedTempFile::new().unwrap();
+        fs::write(&file, manifest.to_string()).unwrap();
+        let path = file.path().to_str().unwrap();
+        run(&["kubectl", "apply", "--validate=false", "-n", namespace, "-f", path]);
+    }
+
+    /// An object such as `pod/web`, or a list such as `pods -l app=web`.
+    pub fn get(&self, namespace: &str, what: &str) -> Option<Value> {
+        let json = self.kubectl(&format!("get -n {namespace} {what} --ignore-not-found -o json"));
+        serde_json::from_str(&json).ok()
+    }
+
+    /// The spec of a pod that serves its host name over HTTP on port 8000, and stops at once.
+    pub fn web_spec() -> Value {
+        let script = "hostname >/tmp/index.html; trap exit TERM; httpd -f -p 8000 -h /tmp & wait";
+        let container =
+            json!({"name": "web", "image": Self::IMAGE, "command": ["sh", "-c", script]});
+        json!({"containers": [container], "terminationGracePeriodSeconds": 1})
+    }
+
+    /// Creates a pod with [`web_spec`](Self::web_spec). `metadata` holds labels and annotations.
+    #[track_caller]
+    pub fn pod(&self, namespace: &str, name: &str, mut metadata: Value) {
+        metadata["name"] = name.into();
+        let spec = Self::web_spec();
+        let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec});
+        self.apply(namespace, pod);
+    }
+
+    /// Waits until a pod is ready, and gives its address.
+    #[track_caller]
+    pub fn ready(&self, namespace: &str, name: &str) -> String {
+        let mut pod = Value::Null;
+        eventually(&format!("pod {name} was ready"), || {
+            pod = self.get(namespace, &format!("pod/{name}")).unwrap_or_default();
+            pod["status"]["containerStatuses"][0]["ready"] == true
+                && pod["metadata"]["deletionTimestamp"].is_null()
+        });
+        text(&pod["status"], "podIP").to_owned()
+    }
+
+    /// Runs a shell script in a pod.
+    pub fn exec(&self, namespace: &str, pod: &str, script: &str) -> Result<String, String> {
+        attempt(&["kubectl", "exec", "-n", namespace, pod, "--", "sh", "-c", script])
+    }
+
+    /// The page that a pod gets from `HOST:PORT`, if it does within three seconds.
+    pub fn fetch(&self, namespace: &str, pod: &str, authority: &str) -> Option<String> {
+        self.exec(namespace, pod, &format!("timeout 3 wget -qO- http://{authority}/")).ok()
+    }
+
+    /// Waits until `kubectl describe` shows an Event with `words` for an object such as `pod/web`.
+    #[track_caller]
+    pub fn event(&self, namespace: &str, what: &str, words: &str) -> String {
+        let mut line = None;
+        eventually(&format!("{what} had an Event with {words:?}"), || {
+            let all = self.kubectl(&format!("describe -n {namespace} {what}"));
+            let events = all.split_once("\nEvents:").unwrap_or_default().1;
+            line = events.lines().find(|line| line.contains(words)).map(str::to_owned);
+            line.is_some()
+        });
+        line.unwrap()
+    }
+
+    /// Deletes this test's namespaces, and waits until their pods and Services are gone.
+    pub fn clear(&self) {
+        let namespaces = std::mem::take(&mut *self.namespaces.lock().unwrap());
+        for namespace in &namespaces {
+            // Quicker than the namespace controller, which first waits five seconds.
+            let kinds = "deployments,replicasets,statefulsets,pods,services,networkpolicies";
+            let _ = self.try_kubectl(&format!("delete -n {namespace} {kinds} --all --wait=false"));
+            let _ = self.try_kubectl(&format!("delete namespace {namespace} --wait=false"));
+        }
+        for namespace in &namespaces {
+            let left = format!("get -n {namespace} pods,services -o name");
+            eventually("the pods and Services were gone", || self.kubectl(&left).is_empty());
+        }
+    }
+}
+
+impl Drop for Kube {
+    fn drop(&mut self) {
+        self.proxy.cut(false);
+        if std::thread::panicking() {
+            eprintln!("{:#?}", self.try_kubectl("get events -A --field-selector type=Warning"));
+        }
+        // A second panic would end the whole run, and leave the programs running.
+        let _ = std::thread::scope(|scope| {
+            let tidy = scope.spawn(|| {
+                if !self.node.is_running() {
+                    self.restart_node("");
+                }
+                if !self.controller.is_running() {
+                    self.restart_controller();
+                }
+                self.clear();
+                self.controller.terminate();
+                self.node.terminate();
+            });
+            tidy.join()
+        });
+    }
+}
+
+fn state(path: &str) -> PathBuf {
+    PathBuf::from(lab_var("LAB_DIR")).join("kube").join(path)
+}
+
+fn spawn_controller(programs: Programs, flags: &str, logs: &TempDir, log: &str) -> Daemon {
+    let mut command = Command::new(programs.controller);
+    Daemon::spawn(command.args(flags.split_whitespace()), logs.path().join(log))
+}
+
+fn spawn_node(programs: Programs, flags: &str, logs: &TempDir, proxy: &Proxy) -> Daemon {
+    let mut command = Command::new(programs.node);
+    command.args(flags.split_whitespace()).args(["--node-name", Kube::NODE, "--warm", "3"]);
+    command.args(["--host", &lab_var("LAB_HOST"), "--ovsdb", &ovsdb()]);
+    command.arg("--socket").arg(state("kuryr.sock")).arg("--state-dir").arg(state("kuryr"));
+    Daemon::spawn(
+        command.env("OS_NETWORK_ENDPOINT_OVERRIDE", proxy.url()),
+        logs.path().join("node"),
+    )
+}
