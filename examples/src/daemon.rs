@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use kuryr_core::Owner;
 use kuryr_core::journal::SqliteJournal;
 use kuryr_core::ports::{Ports, Settings};
-use kuryr_core::source::HostPorts;
+use kuryr_core::source::{HostPorts, PortSource};
 use neutron_client::Cloud;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{info, warn};
@@ -52,11 +52,24 @@ impl PortFlags {
 
     /// The daemon's ports, as its journal left them.
     pub async fn open(&self, cloud: &Cloud, owner: &Owner, settings: Settings) -> Result<Ports> {
+        self.open_with(HostPorts::new(cloud.neutron()?, owner.clone())?, owner, settings).await
+    }
+
+    /// The same, from a source of the caller's choice.
+    pub async fn open_with(
+        &self,
+        source: impl PortSource + 'static,
+        owner: &Owner,
+        settings: Settings,
+    ) -> Result<Ports> {
         let usual = || PathBuf::from("/var/lib/kuryr").join(owner.instance());
         let journal = SqliteJournal::open(self.state_dir.clone().unwrap_or_else(usual)).await?;
-        let source = HostPorts::new(cloud.neutron()?, owner.clone())?;
-        let binders = Binders::new().with(Ovs::new(self.ovsdb.clone()));
-        Ok(Ports::open(source, binders, journal, settings.warm(self.warm)).await?)
+        Ok(Ports::open(source, self.binders(), journal, settings.warm(self.warm)).await?)
+    }
+
+    /// What plugs the ports that are bound to this host.
+    pub fn binders(&self) -> Binders {
+        Binders::new().with(Ovs::new(self.ovsdb.clone()))
     }
 }
 

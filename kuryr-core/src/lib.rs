@@ -6,7 +6,7 @@
 //! | `source`, `journal`, `placement` | `ports`, `sqlite` | Its seams: how a port is made, what is remembered, where a workload goes |
 //! | `cni` | `cni`, `cni-server` | The Container Network Interface |
 //! | `docker` | `docker`, `docker-server` | Docker's network and IPAM protocol |
-//! | `kubernetes` | `kubernetes` | The controller of a Kubernetes cluster |
+//! | `kubernetes` | `kubernetes`, `kubernetes-node` | A Kubernetes cluster's controller, and its nodes' part |
 //!
 //! The crate starts no runtime and spawns no task: background work is a future for the caller to
 //! spawn. Whatever it creates in Neutron carries an [`Owner`]'s mark, and it deletes nothing else.

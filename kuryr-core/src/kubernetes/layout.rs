@@ -17,6 +17,7 @@ pub(super) struct Layout {
     pub pod_subnets: Vec<Subnet>,
     pub service_subnets: Vec<Subnet>,
     pub router: Option<RouterId>,
+    #[allow(dead_code, reason = "for the reconciler of Services")]
     pub external_network: Option<Network>,
     /// The groups of a pod that chooses none. Never empty.
     pub security_groups: BTreeSet<SecurityGroupId>,

@@ -17,6 +17,8 @@ pub(super) const NAMESPACE_NETWORK: &str = "kuryr/namespace-network";
 
 /// Starts the instance name of a node's daemon, which goes on with the Node's name.
 pub(super) const NODE_INSTANCE: &str = "node.";
+/// Likewise, for the owner of a node's own port.
+pub(super) const NODE_PORT_INSTANCE: &str = "node-port.";
 
 /// The owner of the networks that namespaces have to themselves.
 pub(super) fn namespaces(cluster: &str) -> Result<Owner> {
@@ -29,6 +31,7 @@ pub(super) fn nodes(cluster: &str) -> Result<Owner> {
 }
 
 /// The addresses from which a node reaches pods: its own port's, and its internal ones.
+#[allow(dead_code, reason = "for the reconciler of policies")]
 pub(super) fn node_addresses(node: &Node) -> Vec<IpAddr> {
     let own = node.annotations().get(NODE_ADDRESSES).into_iter().flat_map(|list| list.split(','));
     let mut all: Vec<IpAddr> = own.filter_map(|address| address.parse().ok()).collect();

@@ -1,4 +1,4 @@
-//! Kubernetes on Neutron: the cluster's [`Controller`], and what runs on each node.
+//! Kubernetes on Neutron: the cluster's [`Controller`], and a `NodeAgent` on each node.
 //!
 //! Every resource has one writer. The controller writes what the whole cluster shares, and a node
 //! writes its own ports. Both are given the same [`Config`].
@@ -18,7 +18,7 @@
 //! The program that is built must pick one of the version features of `k8s-openapi`.
 
 // Some of what is shared serves only the nodes.
-#![allow(dead_code)]
+#![cfg_attr(not(feature = "kubernetes-node"), allow(dead_code))]
 
 mod api;
 mod cache;
@@ -28,9 +28,13 @@ mod events;
 mod layout;
 mod leader;
 mod marks;
+#[cfg(feature = "kubernetes-node")]
+mod node;
 mod queue;
 mod trim;
 
 pub use api::ApiServer;
 pub use config::Config;
 pub use controller::Controller;
+#[cfg(feature = "kubernetes-node")]
+pub use node::{NodeAgent, OwnPort};

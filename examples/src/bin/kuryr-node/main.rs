@@ -1,16 +1,22 @@
 //! The daemon behind `kuryr-cni`: it holds a host's ports, and hands them to containers.
 
+mod kubernetes;
+
 use std::path::PathBuf;
+use std::pin::Pin;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::Result;
 use clap::Parser;
-use kuryr_core::cni::{self, Config, Node, Server, SubnetResolver};
+use kuryr_core::cni::{self, Config, Node, Server, SubnetResolver, Workload};
+use kuryr_core::placement::Resolver;
 use kuryr_core::ports::Settings;
 use kuryr_drivers::daemon::{self, PortFlags};
 use neutron_client::Cloud;
 use tracing::info;
+
+use self::kubernetes::KubernetesFlags;
 
 /// Puts a CNI runtime's containers on Neutron ports. Credentials come from OS_CLOUD or OS_*
 /// variables.
@@ -18,7 +24,7 @@ use tracing::info;
 #[command(name = "kuryr-node", version)]
 struct Flags {
     /// Tells this daemon's ports from those of others on the host
-    #[arg(long, default_value = "kuryr-node")]
+    #[arg(long, default_value = "kuryr-node", conflicts_with = "pod_subnet")]
     name: String,
 
     /// Where kuryr-cni calls: the network configuration's "socket"
@@ -26,11 +32,14 @@ struct Flags {
     socket: PathBuf,
 
     /// The subnet for network configurations that name none, kept warm; twice for dual stack
-    #[arg(long, value_name = "ID_OR_NAME")]
+    #[arg(long, value_name = "ID_OR_NAME", conflicts_with = "pod_subnet")]
     subnet: Vec<String>,
 
     #[command(flatten)]
     ports: PortFlags,
+
+    #[command(flatten)]
+    kubernetes: KubernetesFlags,
 }
 
 fn main() -> ExitCode {
@@ -40,15 +49,31 @@ fn main() -> ExitCode {
 async fn run(flags: Flags) -> Result<()> {
     let stop = daemon::stop_signal()?;
     let cloud = Cloud::from_env().await?;
-    let owner = flags.ports.owner(&flags.name)?;
-    let ports = flags.ports.open(&cloud, &owner, Settings::default().label_ports(true)).await?;
-    let subnets = SubnetResolver::open(&cloud, ports.clone()).await?.default_subnets(flags.subnet);
-    let resolver = Arc::new(subnets.clone());
+    let settings = Settings::default().label_ports(true);
+    let mut work: Vec<Pin<Box<dyn Future<Output = ()> + Send>>> = Vec::new();
+    let (owner, ports, resolver): (_, _, Arc<dyn Resolver<Workload>>) =
+        if flags.kubernetes.are_given() {
+            let member = flags.kubernetes.open(&cloud, &flags.ports, settings).await?;
+            work.push(Box::pin(member.agent.run()));
+            if let Some(own_port) = member.own_port {
+                work.push(Box::pin(own_port.run()));
+            }
+            (member.owner, member.ports, Arc::new(member.agent))
+        } else {
+            let owner = flags.ports.owner(&flags.name)?;
+            let ports = flags.ports.open(&cloud, &owner, settings).await?;
+            let subnets =
+                SubnetResolver::open(&cloud, ports.clone()).await?.default_subnets(flags.subnet);
+            work.push(Box::pin(subnets.run()));
+            (owner, ports, Arc::new(subnets))
+        };
     let node = Node::new(&cloud, ports.clone(), resolver, Config::new(owner.clone()))?;
 
     let server = Server::bind(&flags.socket).await?;
     tokio::spawn(node.run());
-    tokio::spawn(subnets.run());
+    for task in work {
+        tokio::spawn(task);
+    }
     info!(%owner, socket = %flags.socket.display(), "serving CNI");
     server.serve(node, stop).await?;
     daemon::settle(&ports).await;

@@ -16,7 +16,7 @@ use tracing::info;
 use super::Context;
 use crate::kubernetes::api::call;
 use crate::kubernetes::cache::{Cache, Key};
-use crate::kubernetes::marks::{Identity, NODE_INSTANCE};
+use crate::kubernetes::marks::{Identity, NODE_INSTANCE, NODE_PORT_INSTANCE};
 use crate::kubernetes::queue::Queue;
 use crate::kubernetes::trim;
 use crate::{Owner, Result};
@@ -100,7 +100,11 @@ impl Collector<'_> {
             return None;
         }
         match (owner.host(), owner.instance()) {
-            (Some(_), name) => Some(User::Node(name.strip_prefix(NODE_INSTANCE)?.to_owned())),
+            (Some(_), name) => {
+                let node =
+                    name.strip_prefix(NODE_INSTANCE).or(name.strip_prefix(NODE_PORT_INSTANCE));
+                Some(User::Node(node?.to_owned()))
+            }
             (None, "kept") => {
                 Some(User::Pod(Identity::parse(port.description.rsplit(' ').next()?)?))
             }
@@ -161,9 +165,22 @@ impl Collector<'_> {
                 Err(error) if error.status() == Some(404) => Vec::new(),
                 listing => listing?,
             };
-        let owner = Owner::from_mark(&port.description);
-        for floating in tied.iter().filter(|it| Owner::from_mark(&it.description) == owner) {
+        let is_ours = |description: &str| {
+            Owner::from_mark(description).is_some_and(|it| {
+                it.cluster() == self.cx.config.cluster && it.instance().starts_with(NODE_INSTANCE)
+            })
+        };
+        for floating in tied.iter().filter(|it| is_ours(&it.description)) {
             neutron.floating_ips().delete(floating.id).await?;
+        }
+        if let Some(router) =
+            self.cx.layout.router.filter(|_| !port.allowed_address_pairs.is_empty())
+        {
+            let mut routes = neutron.routers().get(router).await?.routes;
+            routes.retain(|route| port.addresses().any(|address| address == route.nexthop));
+            if !routes.is_empty() {
+                neutron.routers().remove_routes(router, &routes).await?;
+            }
         }
         match port.revision_number {
             Some(revision) if tied.is_empty() => {

@@ -39,6 +39,7 @@ async fn reconcile(cx: &Context) {
 /// dropped, wherever they are.
 struct Context {
     api: ApiServer,
+    #[allow(dead_code, reason = "for the reconciler of Services")]
     cloud: Cloud,
     neutron: Neutron,
     config: Config,

@@ -1,0 +1,66 @@
+//! What `--pod-subnet` turns on.
+
+use std::net::IpAddr;
+
+use anyhow::{Result, ensure};
+use kuryr_core::Owner;
+use kuryr_core::kubernetes::{ApiServer, NodeAgent, OwnPort};
+use kuryr_core::ports::{Ports, Settings};
+use kuryr_core::source::{HostPorts, KeptPorts};
+use kuryr_drivers::cluster::ClusterFlags;
+use kuryr_drivers::daemon::PortFlags;
+use neutron_client::Cloud;
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Kubernetes (this node)")]
+pub(crate) struct KubernetesFlags {
+    /// The Node's name [default: the host name]
+    #[arg(long, value_name = "NAME", env = "NODE_NAME")]
+    node_name: Option<String>,
+
+    /// The node's addresses, for pods to reach [default: the Node's InternalIPs]
+    #[arg(long, value_name = "ADDRESS", value_delimiter = ',', requires = "pod_subnet")]
+    node_ip: Vec<IpAddr>,
+
+    /// Make no port for the node itself, which reaches the pods some other way
+    #[arg(long, requires = "pod_subnet", conflicts_with = "node_ip")]
+    no_node_port: bool,
+
+    #[command(flatten)]
+    layout: ClusterFlags,
+}
+
+/// A node that is ready to start.
+pub(crate) struct Member {
+    pub owner: Owner,
+    pub ports: Ports,
+    pub agent: NodeAgent,
+    pub own_port: Option<OwnPort>,
+}
+
+impl KubernetesFlags {
+    pub(crate) fn are_given(&self) -> bool {
+        !self.layout.pod_subnet.is_empty()
+    }
+
+    pub(crate) async fn open(
+        self,
+        cloud: &Cloud,
+        flags: &PortFlags,
+        settings: Settings,
+    ) -> Result<Member> {
+        // The controller deletes the ports of its cluster's nodes that it does not know.
+        ensure!(flags.cluster != "default", "a Kubernetes cluster needs a --cluster of its own");
+        let host_name = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let node = self.node_name.unwrap_or_else(|| host_name.to_lowercase());
+        let host = flags.host.as_ref().unwrap_or(&host_name);
+        let owner = NodeAgent::owner(&flags.cluster, host, &node)?;
+
+        let source = KeptPorts::new(HostPorts::new(cloud.neutron()?, owner.clone())?)?;
+        let ports = flags.open_with(source, &owner, settings).await?;
+        let (api, config) = (ApiServer::from_env().await?, self.layout.config(&flags.cluster));
+        let agent = NodeAgent::open(api, cloud, ports.clone(), config, &node).await?;
+        let own_port = OwnPort::new(&agent, host, flags.binders())?.node_addresses(self.node_ip);
+        Ok(Member { owner, ports, agent, own_port: (!self.no_node_port).then_some(own_port) })
+    }
+}

@@ -1,0 +1,135 @@
+//! What a pod asks for, checked against what the operator allows. Nothing here does I/O.
+
+use std::net::IpAddr;
+
+use k8s_openapi::api::core::v1::{Namespace, Pod};
+use kube::ResourceExt;
+use neutron_client::{MacAddr, NetworkId};
+
+use super::groups::Groups;
+use super::site::Site;
+use crate::kubernetes::cache::Key;
+use crate::kubernetes::marks::Identity;
+use crate::placement::Placement;
+use crate::ports::PortAddress;
+use crate::{Error, Result, join, ranges};
+
+const SUBNET: &[&str] = &["kuryr/subnet", "skynet/subnet_id"];
+const IP: &str = "kuryr/ip";
+pub(super) const FLOATING_IP: &str = "kuryr/floating-ip";
+
+/// A pod's annotations, with its namespace's as the defaults.
+#[derive(Debug)]
+pub(super) struct Wishes {
+    /// Ids.
+    pub subnets: Option<Vec<String>>,
+    ips: Vec<IpAddr>,
+    mac: Option<MacAddr>,
+    pub groups: Option<Groups>,
+    pub floating: Option<Floating>,
+    pub identity: Option<Identity>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Floating {
+    New(NetworkId),
+    Existing(IpAddr),
+}
+
+impl Wishes {
+    pub(super) fn read(pod: &Pod, namespace: &Namespace, site: &Site) -> Result<Self> {
+        let read = Reader([pod.annotations(), namespace.annotations()]);
+        let is_member = pod.owner_references().iter().any(|it| it.kind == "StatefulSet");
+        let keep = read.value(&["kuryr/keep"], |text| {
+            text.parse()
+                .map_err(|_| Error::invalid(format!("{text:?} is not \"true\" or \"false\"")))
+        })?;
+        let subnet = |text: &str| Ok(site.subnets.pick("subnet", text)?.to_string());
+        let group = |text: &str| site.groups.pick("security group", text);
+        Ok(Self {
+            subnets: read.value(SUBNET, |text| list(text, subnet))?,
+            ips: read.value(&[IP], |text| list(text, address))?.unwrap_or_default(),
+            mac: read.value(&["kuryr/mac"], mac)?,
+            groups: read.value(&["kuryr/security-groups"], |text| list(text, group))?,
+            floating: read.value(&[FLOATING_IP], |text| floating(text, site))?.flatten(),
+            identity: keep.unwrap_or(is_member).then(|| Identity { pod: Key::of(pod), is_member }),
+        })
+    }
+
+    /// Asks `placement` for the exact addresses and MAC.
+    pub(super) fn pin(&self, placement: &mut Placement) -> Result<()> {
+        let refuse = |why: String| Err(Error::invalid(format!("{IP}: {why}")));
+        for (index, &ip) in self.ips.iter().enumerate() {
+            let Some(subnet) = placement.subnet_of(ip) else {
+                let subnets = join(placement.subnets.iter().map(|it| it.cidr), " or ");
+                return refuse(format!("{ip} is not in {subnets}"));
+            };
+            if subnet.gateway == Some(ip) || !ranges::hosts(subnet.cidr).contains(ip) {
+                return refuse(format!("{ip} is reserved in {}", subnet.cidr));
+            }
+            if self.ips.iter().take(index).any(|other| other.is_ipv4() == ip.is_ipv4()) {
+                return refuse("a pod has one address of each family".into());
+            }
+            let address = PortAddress { subnet: subnet.id, ip };
+            placement.spec.pin(address);
+        }
+        placement.spec.mac = self.mac;
+        Ok(())
+    }
+
+    /// The pod's name in Neutron's DNS: as Kubernetes has it for a pod with a subdomain, and
+    /// `HOST.NAMESPACE.pod` for another that is kept. Any other pod stays on the fast path.
+    pub(super) fn dns_name(&self, pod: &Pod) -> Option<String> {
+        let (spec, Key { namespace, name }) = (pod.spec.as_ref()?, Key::of(pod));
+        let dns_name = match (&spec.hostname, &spec.subdomain) {
+            (Some(host), Some(subdomain)) => format!("{host}.{subdomain}.{namespace}.svc"),
+            _ if self.identity.is_none() => return None,
+            (host, _) => format!("{}.{namespace}.pod", host.as_ref().unwrap_or(&name)),
+        };
+        // A pod's name may be longer than DNS allows.
+        dns_name.split('.').all(|label| label.len() < 64).then_some(dns_name)
+    }
+}
+
+struct Reader<'a>([&'a std::collections::BTreeMap<String, String>; 2]);
+
+impl Reader<'_> {
+    /// An empty value on a pod undoes its namespace's.
+    fn value<T>(&self, keys: &[&str], parse: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {
+        for (annotations, whose) in self.0.iter().zip(["", "the namespace's "]) {
+            let mut found =
+                keys.iter().filter_map(|key| Some((key, annotations.get(*key)?.trim())));
+            let Some((key, text)) = found.next() else { continue };
+            if let Some((other, _)) = found.find(|(_, other)| *other != text) {
+                return Err(Error::invalid(format!("{whose}{key} and {other} disagree")));
+            }
+            let value = (!text.is_empty()).then(|| parse(text)).transpose();
+            return value.map_err(|error| error.within(format!("{whose}{key}")));
+        }
+        Ok(None)
+    }
+}
+
+fn list<T, C: FromIterator<T>>(text: &str, parse: impl Fn(&str) -> Result<T>) -> Result<C> {
+    text.split(',').map(str::trim).map(parse).collect()
+}
+
+fn address(text: &str) -> Result<IpAddr> {
+    text.parse().map_err(|_| Error::invalid(format!("{text:?} is not an IP address")))
+}
+
+fn mac(text: &str) -> Result<MacAddr> {
+    let is_usable = |mac: &MacAddr| mac.octets()[0] & 1 == 0 && mac.octets() != [0; 6];
+    let mac = text.parse().ok().filter(is_usable);
+    mac.ok_or_else(|| Error::invalid(format!("{text:?} is not a unicast MAC address")))
+}
+
+fn floating(text: &str, site: &Site) -> Result<Option<Floating>> {
+    Ok(Some(match (text, text.parse(), site.external_networks.0.first()) {
+        ("false", ..) => return Ok(None),
+        (.., None) => return Err(Error::invalid("this cluster allows pods no floating IP")),
+        ("true", _, Some((_, first))) => Floating::New(*first),
+        (_, Ok(address), _) => Floating::Existing(address),
+        (name, ..) => Floating::New(site.external_networks.pick("external network", name)?),
+    }))
+}
