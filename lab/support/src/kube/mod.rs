@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tempfile::{NamedTempFile, TempDir};
 
 pub use self::cloud::KubeCloud;
-use crate::{Daemon, Proxy, attempt, eventually, lab_var, ovsdb, run, text, unique};
+use crate::{Account, Daemon, Proxy, attempt, eventually, lab_var, ovsdb, run, text, unique};
 
 const LAYOUT: &str = "--cluster lab --pod-subnet kube-pods --service-subnet kube-services \
     --router kube-router --external-network kube-public --allow-external-network kube-public \
@@ -260,6 +260,7 @@ fn spawn_controller(programs: Programs, flags: &str, logs: &TempDir, log: &str) 
 fn spawn_node(programs: Programs, flags: &str, logs: &TempDir, proxy: &Proxy) -> Daemon {
     let mut command = Command::new(programs.node);
     command.args(flags.split_whitespace()).args(["--node-name", Kube::NODE, "--warm", "3"]);
+    command.env_remove("OS_CLOUD").envs(Account::named("admin").env());
     command.args(["--host", &lab_var("LAB_HOST"), "--ovsdb", &ovsdb()]);
     command.arg("--socket").arg(state("kuryr.sock")).arg("--state-dir").arg(state("kuryr"));
     Daemon::spawn(
