@@ -81,7 +81,7 @@ open_enum! {
         LeastConnections = "LEAST_CONNECTIONS",
         /// By a hash of the client's address.
         SourceIp = "SOURCE_IP",
-        /// By a hash of its address and port. The OVN provider has only this.
+        /// By a hash of its address and port. The OVN provider has only this and `SourceIp`.
         SourceIpPort = "SOURCE_IP_PORT",
     }
 

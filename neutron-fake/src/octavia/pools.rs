@@ -65,7 +65,7 @@ fn prepare(state: &mut State, change: &Change<'_>, pool: &mut Value) -> Result {
     if !listeners::is_layer_4(pool) {
         not_with_ovn(state, pool, format!("{} protocol", pool.text("protocol")))?;
     }
-    if pool["lb_algorithm"] != "SOURCE_IP_PORT" {
+    if !matches!(pool.text("lb_algorithm"), "SOURCE_IP_PORT" | "SOURCE_IP") {
         not_with_ovn(state, pool, format!("{} algorithm", pool.text("lb_algorithm")))?;
     }
     if pool["session_persistence"].is_object() {

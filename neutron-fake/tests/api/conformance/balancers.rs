@@ -152,11 +152,16 @@ async fn children_are_checked_one_by_one(cloud: Cloud) {
         501,
         "ROUND_ROBIN",
     );
-    let pool =
-        post("lbaas/pools", behind("TCP", json!({"session_persistence": {"type": "SOURCE_IP"}})))
-            .await
-            .is(201)["pool"]
-            .take();
+    let pool = post(
+        "lbaas/pools",
+        behind(
+            "TCP",
+            json!({"lb_algorithm": "SOURCE_IP", "session_persistence": {"type": "SOURCE_IP"}}),
+        ),
+    )
+    .await
+    .is(201)["pool"]
+        .take();
     cloud.has(
         &pool,
         json!({"listeners": [{"id": listener["id"]}], "loadbalancers": [{"id": balancer["id"]}]}),
