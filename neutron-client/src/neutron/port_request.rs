@@ -206,4 +206,9 @@ impl PortFilter {
     pub fn ip_address(self, address: IpAddr) -> Self {
         self.param("fixed_ips", format_args!("ip_address={address}"))
     }
+
+    /// With any of these addresses. None matches nothing.
+    pub fn ip_addresses(self, addresses: impl IntoIterator<Item = IpAddr>) -> Self {
+        Self(self.0.any_of("fixed_ips", addresses.into_iter().map(|it| format!("ip_address={it}"))))
+    }
 }
