@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use kuryr_core::kubernetes::Config;
+use neutron_client::IpNet;
 
 /// How the cluster is laid out in Neutron. Resources are names or ids; lists take commas.
 #[derive(Debug, clap::Args)]
@@ -15,6 +16,18 @@ pub struct ClusterFlags {
     /// The subnets that hold Kubernetes' service ranges
     #[arg(long, value_name = "SUBNET", value_delimiter = ',', requires = "pod_subnet")]
     service_subnet: Vec<String>,
+
+    /// Kubernetes' service ranges [default: those of its ServiceCIDRs]
+    #[arg(long, value_name = "CIDR", value_delimiter = ',', requires = "service_subnet")]
+    service_range: Vec<IpNet>,
+
+    /// Ranges beyond the router in which a Service's endpoints may lie
+    #[arg(long, value_name = "CIDR", value_delimiter = ',', requires = "service_subnet")]
+    routed_range: Vec<IpNet>,
+
+    /// Octavia's provider [default: ovn if the cloud has it, or else amphora]
+    #[arg(long, value_name = "NAME", requires = "service_subnet")]
+    load_balancer_provider: Option<String>,
 
     /// The router that joins the cluster's subnets
     #[arg(long, requires = "pod_subnet")]
@@ -68,6 +81,9 @@ impl ClusterFlags {
             |flag: Option<u32>, usual| flag.map_or(usual, |n| Duration::from_secs(n.into()));
         let mut config = Config::new(cluster, self.pod_subnet);
         config.service_subnets = self.service_subnet;
+        config.service_ranges = self.service_range;
+        config.routed_ranges = self.routed_range;
+        config.load_balancer_provider = self.load_balancer_provider;
         config.router = self.router;
         config.external_network = self.external_network;
         config.security_groups = self.security_group;

@@ -7,6 +7,7 @@
 //! | `cni` | `cni`, `cni-server` | The Container Network Interface |
 //! | `docker` | `docker`, `docker-server` | Docker's network and IPAM protocol |
 //! | `kubernetes` | `kubernetes`, `kubernetes-node` | A Kubernetes cluster's controller, and its nodes' part |
+//! | `service` | `services` | Kubernetes Services as Octavia load balancers |
 //!
 //! The crate starts no runtime and spawns no task: background work is a future for the caller to
 //! spawn. Whatever it creates in Neutron carries an [`Owner`]'s mark, and it deletes nothing else.
@@ -30,6 +31,8 @@ pub mod placement;
 #[cfg(feature = "ports")]
 pub mod ports;
 mod ranges;
+#[cfg(feature = "services")]
+pub mod service;
 #[cfg(any(feature = "cni-server", feature = "docker-server"))]
 pub mod socket;
 #[cfg(feature = "ports")]
@@ -44,6 +47,10 @@ pub use neutron_client;
 pub use owner::Owner;
 #[cfg(feature = "ports")]
 pub use vif_binding;
+
+/// Starts a port's tag which says that something still leads to its address. Once released, such a
+/// port is not reused, and is deleted only when the tag has gone.
+const HOLD_TAG: &str = "kuryr-hold:";
 
 /// Sixteen random hex digits. They come from the system, so that two hosts never share a seed.
 fn token() -> String {

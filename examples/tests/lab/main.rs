@@ -4,3 +4,4 @@
 
 mod docker;
 mod kubernetes;
+mod load_balancers;

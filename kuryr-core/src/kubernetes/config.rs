@@ -1,5 +1,7 @@
 use std::time::Duration;
 
+use neutron_types::IpNet;
+
 /// How a cluster is laid out in Neutron, and what its users may choose. The controller and every
 /// node must have the same one. Resources are given by name or id.
 #[derive(Debug, Clone)]
@@ -10,8 +12,15 @@ pub struct Config {
     /// Where pods go unless they choose. They are on one network, and a pod gets one address of
     /// each family: from the first subnet that has one left.
     pub pod_subnets: Vec<String>,
-    /// The subnets that hold Kubernetes' service ranges, one for each family.
+    /// The subnets that hold Kubernetes' service ranges, one for each family. With none, Services
+    /// get no load balancers.
     pub service_subnets: Vec<String>,
+    /// Kubernetes' service ranges. If empty, they are read from its ServiceCIDRs.
+    pub service_ranges: Vec<IpNet>,
+    /// Ranges beyond the router in which a Service's endpoints may lie.
+    pub routed_ranges: Vec<IpNet>,
+    /// Octavia's provider. By default OVN if the cloud has it, or else Amphora.
+    pub load_balancer_provider: Option<String>,
     /// The router that joins the cluster's subnets.
     pub router: Option<String>,
     /// Where floating IPs come from.
@@ -46,6 +55,9 @@ impl Config {
             cluster: cluster.into(),
             pod_subnets: pod_subnets.into_iter().map(Into::into).collect(),
             service_subnets: Vec::new(),
+            service_ranges: Vec::new(),
+            routed_ranges: Vec::new(),
+            load_balancer_provider: None,
             router: None,
             external_network: None,
             security_groups: Vec::new(),

@@ -8,4 +8,5 @@ mod kubernetes_rules;
 mod pools;
 mod ports;
 mod recovery;
+mod services;
 mod world;

@@ -1,6 +1,7 @@
 //! The operator's tool. Each subcommand is a module with its `Args` or `Command` and a `run`.
 
 mod doctor;
+mod plan;
 
 use std::fmt::Display;
 use std::io::Write;
@@ -25,6 +26,8 @@ enum Command {
     /// Find what the drivers would lack, and say how to mend it
     #[command(subcommand)]
     Doctor(doctor::Command),
+    /// Print the load balancers that Services would get, without a cloud or a cluster
+    Plan(plan::Args),
 }
 
 /// How a subcommand prints its result.
@@ -51,6 +54,7 @@ async fn main() -> ExitCode {
     let Cli { output, command } = Cli::parse();
     let outcome = match command {
         Command::Doctor(command) => doctor::run(command, output).await,
+        Command::Plan(args) => plan::run(args, output),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("kuryrctl: {error:#}");

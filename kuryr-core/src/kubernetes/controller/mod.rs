@@ -4,6 +4,7 @@
 mod collect;
 mod namespaces;
 mod node_group;
+mod services;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -22,6 +23,7 @@ use super::events::Events;
 use super::layout::Layout;
 use super::leader::Candidate;
 use super::{ApiServer, Config, trim};
+use crate::service::Services;
 use crate::{Owner, Result};
 
 /// Runs every reconciler. The shared caches are complete by now.
@@ -31,6 +33,7 @@ async fn reconcile(cx: &Context) {
         collect::run(cx).boxed(),
         namespaces::run(cx).boxed(),
         node_group::run(cx).boxed(),
+        services::run(cx).boxed(),
     ])
     .await;
 }
@@ -44,6 +47,7 @@ struct Context {
     neutron: Neutron,
     config: Config,
     layout: Arc<Layout>,
+    services: Option<Services>,
     events: Events,
     pods: Cache<Pod>,
     namespaces: Cache<Namespace>,
@@ -67,6 +71,7 @@ pub struct Controller {
     neutron: Neutron,
     config: Config,
     layout: Arc<Layout>,
+    services: Option<Services>,
 }
 
 impl Controller {
@@ -75,7 +80,8 @@ impl Controller {
         Owner::cluster_wide(&config.cluster, "controller")?;
         let neutron = cloud.neutron()?;
         let layout = Arc::new(Layout::look_up(&neutron, &config).await?);
-        Ok(Self { api, cloud, neutron, config, layout })
+        let services = services::connect(&api, &cloud, &config).await?;
+        Ok(Self { api, cloud, neutron, config, layout, services })
     }
 
     /// Stands for election and works while it leads, until `stop` completes. Then it makes way
@@ -107,6 +113,7 @@ impl Controller {
             neutron: self.neutron.clone(),
             config: self.config.clone(),
             layout: self.layout.clone(),
+            services: self.services.clone(),
             events: Events::new(self.api.clone(), "kuryr-controller"),
             pods: Cache::new(),
             namespaces: Cache::new(),

@@ -1,0 +1,38 @@
+//! `kuryrctl plan`, which needs no cloud and no credentials.
+
+#![allow(clippy::unwrap_used)]
+
+use std::process::{Command, Output};
+
+use serde_json::{Value, json};
+
+const SAMPLE: &str = "../kuryr-core/tests/fixtures/two-port-service.yaml";
+
+fn plan(arguments: &[&str]) -> Output {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_kuryrctl"));
+    command.env_clear().arg("plan").args(arguments).output().unwrap()
+}
+
+#[test]
+fn the_plan_prints_as_text_and_as_json() {
+    let text = String::from_utf8(plan(&[SAMPLE]).stdout).unwrap();
+    assert_eq!((text.matches("+ listener").count(), text.matches("+ member").count()), (2, 4));
+
+    let plans: Value = serde_json::from_slice(&plan(&[SAMPLE, "--json"]).stdout).unwrap();
+    assert_eq!(plans[0]["service"], "default/neutron-service");
+    let listener = &plans[0]["load_balancers"][0]["listeners"][1];
+    let members =
+        json!([{"endpoint": "192.168.119.187:9000"}, {"endpoint": "192.168.119.188:9000"}]);
+    assert_eq!((&listener["port"], &listener["members"]), (&json!(9999), &members));
+}
+
+#[test]
+fn input_without_a_service_is_an_error() {
+    for (file, said) in
+        [("-", "there is no Service in -"), ("absent.yaml", "cannot read absent.yaml")]
+    {
+        let output = plan(&[file]);
+        assert!(!output.status.success() && output.stdout.is_empty());
+        assert!(String::from_utf8_lossy(&output.stderr).contains(said), "{output:?}");
+    }
+}

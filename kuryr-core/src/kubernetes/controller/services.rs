@@ -1,0 +1,256 @@
+//! Gives each Service its load balancers, and reports their addresses on it.
+//!
+//! There is no finalizer. What a deleted Service had is found by its mark, also when the Service
+//! went while no controller ran.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
+use kube::{Api, ResourceExt};
+use neutron_client::{Cloud, IpNet};
+use serde_json::{Value, json};
+use tracing::warn;
+
+use super::Context;
+use crate::kubernetes::api::call;
+use crate::kubernetes::cache::{Cache, Key};
+use crate::kubernetes::queue::Queue;
+use crate::kubernetes::{ApiServer, Config};
+use crate::service::{Definition, Outcome, Provider, ServiceName, Services, Settings, Wanted};
+use crate::{Error, ErrorKind, Owner, Result};
+
+/// On a Service: its VIP on the subnet that `kuryr/subnet` names.
+const SUBNET_ADDRESS: &str = "kuryr/subnet-address";
+
+/// Lets a burst of changes end in one update.
+const GATHER: Duration = Duration::from_millis(300);
+/// How long one change occupies a worker. A slower one is looked at again until it has ended.
+const PATIENCE: Duration = Duration::from_secs(60);
+const LOOK_AGAIN: Duration = Duration::from_secs(3);
+const WORKERS: usize = 16;
+
+/// Checks that the cloud can serve the cluster's Services. With no service subnet, they are left
+/// to someone else.
+pub(super) async fn connect(
+    api: &ApiServer,
+    cloud: &Cloud,
+    config: &Config,
+) -> Result<Option<Services>> {
+    if config.service_subnets.is_empty() {
+        return Ok(None);
+    }
+    let ranges = match config.service_ranges.as_slice() {
+        [] => service_ranges(api).await?,
+        given => given.to_vec(),
+    };
+    let settings = Settings::new(&config.service_subnets)
+        .service_ranges(ranges)
+        .allowed_subnets(config.pod_subnets.iter().chain(&config.allowed_subnets))
+        .routed_ranges(config.routed_ranges.iter().copied())
+        .timeout(PATIENCE);
+    let settings = config.external_network.iter().fold(settings, Settings::external_network);
+    let provider = config.load_balancer_provider.as_deref().map(Provider::named);
+    let settings = provider.into_iter().fold(settings, Settings::provider);
+    let services =
+        Services::connect(cloud, Owner::cluster_wide(&config.cluster, "services")?, settings);
+    services.await.map(Some).map_err(|error| error.within("cannot serve Services"))
+}
+
+/// Read untyped, since not every version of `k8s-openapi` has ServiceCIDR.
+async fn service_ranges(api: &ApiServer) -> Result<Vec<IpNet>> {
+    let kind =
+        ApiResource::from_gvk(&GroupVersionKind::gvk("networking.k8s.io", "v1", "ServiceCIDR"));
+    let api = Api::<DynamicObject>::all_with(api.client.clone(), &kind);
+    match call("listing ServiceCIDRs", api.list(&ListParams::default())).await {
+        Ok(list) => {
+            let cidrs = list.iter().filter_map(|it| it.data["spec"]["cidrs"].as_array()).flatten();
+            Ok(cidrs.filter_map(|cidr| cidr.as_str()?.parse().ok()).collect())
+        }
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            warn!("this Kubernetes does not tell its service range; name it to have it checked");
+            Ok(Vec::new())
+        }
+        Err(error) => Err(error),
+    }
+}
+
+/// What a Service was given, and what came of it.
+type Served = (Wanted, Outcome);
+
+struct Reconciler<'a> {
+    cx: &'a Context,
+    cloud: &'a Services,
+    services: Cache<Service>,
+    slices: Cache<EndpointSlice>,
+    /// The keys of each Service's slices.
+    slices_of: Arc<Mutex<BTreeMap<Key, BTreeSet<Key>>>>,
+    queue: Queue<Key>,
+    /// How each Service's last turn ended, since the last resync.
+    last: Mutex<BTreeMap<Key, Result<Served, ErrorKind>>>,
+}
+
+pub(super) async fn run(cx: &Context) {
+    let Some(cloud) = &cx.services else { return };
+    let it = &Reconciler {
+        cx,
+        cloud,
+        services: Cache::new(),
+        slices: Cache::new(),
+        slices_of: Arc::default(),
+        queue: Queue::new(),
+        last: Mutex::default(),
+    };
+    let queue = it.queue.clone();
+    it.services.listen(move |old, new| {
+        old.or(new).into_iter().for_each(|service| queue.push_in(Key::of(service), GATHER));
+    });
+    let (queue, index) = (it.queue.clone(), it.slices_of.clone());
+    it.slices.listen(move |old, new| {
+        let mut index = lock(&index);
+        for (slice, exists) in [(old, false), (new, true)] {
+            let Some((slice, service)) = slice.and_then(|it| Some((it, service_of(it)?))) else {
+                continue;
+            };
+            let keys = index.entry(service.clone()).or_default();
+            _ = if exists { keys.insert(Key::of(slice)) } else { keys.remove(&Key::of(slice)) };
+            if keys.is_empty() {
+                index.remove(&service);
+            }
+            queue.push_in(service, GATHER);
+        }
+    });
+
+    let trim_service = |service: &mut Service| service.metadata.resource_version = None;
+    let trim_slice = |slice: &mut EndpointSlice| crate::kubernetes::trim::meta(&mut slice.metadata);
+    let resyncs = &Queue::new();
+    resyncs.push("all");
+    let resync = |key| async move {
+        resyncs.push_in(key, cx.config.resync_every);
+        it.resync().await
+    };
+    tokio::join!(
+        it.services.follow(cx.all(), "", trim_service),
+        it.slices.follow(cx.all(), "", trim_slice),
+        async {
+            tokio::join!(it.services.synced(), it.slices.synced());
+            tokio::join!(
+                resyncs.run("Services", 1, resync),
+                it.queue.run("Service", WORKERS, |key| it.reconcile(key)),
+            );
+        },
+    );
+}
+
+fn service_of(slice: &EndpointSlice) -> Option<Key> {
+    let name = slice.labels().get("kubernetes.io/service-name")?;
+    Some(Key::new(slice.metadata.namespace.as_deref()?, name))
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Reconciler<'_> {
+    async fn resync(&self) -> Result<()> {
+        lock(&self.last).clear();
+        self.services.all().iter().for_each(|service| self.queue.push(Key::of(&**service)));
+        for name in self.cloud.in_cloud().await? {
+            let key = Key::new(name.namespace(), name.name());
+            if self.services.get(&key).is_none() {
+                self.queue.push(key);
+            }
+        }
+        Ok(())
+    }
+
+    async fn reconcile(&self, key: Key) -> Result<()> {
+        let last = lock(&self.last).remove(&key);
+        let Some(service) = self.services.get(&key) else {
+            // A slice's label can hold what is no Service's name.
+            let Ok(name) = ServiceName::new(&key.namespace, &key.name) else { return Ok(()) };
+            if self.cloud.reconcile(&Wanted::nothing(name)).await?.is_waiting {
+                self.queue.push_in(key, LOOK_AGAIN);
+            }
+            return Ok(());
+        };
+        let failed_before = last.as_ref().and_then(|it| it.as_ref().err()).copied();
+        match self.serve(&service, last.and_then(Result::ok)).await {
+            Ok((_, outcome)) if outcome.is_waiting => self.queue.push_in(key, LOOK_AGAIN),
+            Ok(done) => _ = lock(&self.last).insert(key, Ok(done)),
+            Err(error) => {
+                // Each attempt has a request id of its own, so the text never repeats.
+                if error.kind() != ErrorKind::Timeout && failed_before != Some(error.kind()) {
+                    self.cx.events.warn(&*service, "LoadBalancerFailed", error.clone()).await;
+                }
+                lock(&self.last).insert(key, Err(error.kind()));
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    async fn serve(&self, service: &Service, last: Option<Served>) -> Result<Served> {
+        let definition = self.define(service)?;
+        let wanted = self.cloud.wanted(&definition).await?;
+        let outcome = match last {
+            Some((same, outcome)) if same == wanted => outcome,
+            _ => self.cloud.reconcile(&wanted).await?,
+        };
+        for notice in &outcome.notices {
+            self.cx.events.warn(service, notice.reason, notice.message.clone()).await;
+        }
+        self.report(service, &definition, &outcome).await?;
+        Ok((wanted, outcome))
+    }
+
+    fn define(&self, service: &Service) -> Result<Definition> {
+        let key = Key::of(service);
+        let keys = lock(&self.slices_of).get(&key).cloned().unwrap_or_default();
+        let slices: Vec<_> = keys.iter().filter_map(|key| self.slices.get(key)).collect();
+        let mut objects = vec![json!(service)];
+        objects.extend(slices.iter().map(|slice| json!(slice)));
+        if service.annotations().contains_key(Definition::MONITOR_ANNOTATION) {
+            let endpoints = slices.iter().flat_map(|slice| slice.endpoints.iter());
+            let names = endpoints.filter_map(|it| it.target_ref.as_ref()?.name.as_deref());
+            let pods = names.filter_map(|name| self.cx.pods.get(&Key::new(&key.namespace, name)));
+            objects.extend(pods.map(|pod| json!(pod)));
+        }
+        Definition::gather(objects)?
+            .pop()
+            .ok_or_else(|| Error::invalid(format!("cannot read {key}")))
+    }
+
+    /// Writes only what differs. The UID keeps a successor of the same name from getting it.
+    async fn report(
+        &self,
+        service: &Service,
+        definition: &Definition,
+        outcome: &Outcome,
+    ) -> Result<()> {
+        let Key { namespace, name } = Key::of(service);
+        let api = Api::<Service>::namespaced(self.cx.api.client.clone(), &namespace);
+        let (params, uid) = (PatchParams::default(), service.uid());
+        let doing = || format!("reporting on Service {namespace}/{name}");
+
+        let address = outcome.subnet_address.map(|it| it.to_string());
+        if service.annotations().get(SUBNET_ADDRESS) != address.as_ref() {
+            let patch = json!({"metadata": {"uid": uid, "annotations": {SUBNET_ADDRESS: address}}});
+            call(doing(), api.patch(&name, &params, &Patch::Merge(patch))).await?;
+        }
+        let status = service.status.as_ref().and_then(|it| it.load_balancer.as_ref());
+        let held = status.iter().flat_map(|it| it.ingress.iter().flatten());
+        let held: Vec<_> = held.map(|it| it.ip.as_deref()?.parse().ok()).collect();
+        let wanted: Vec<_> = outcome.floating_ip.into_iter().map(Some).collect();
+        if definition.is_external() && held != wanted {
+            let ingress: Vec<Value> = wanted.iter().map(|ip| json!({"ip": ip})).collect();
+            let patch =
+                json!({"metadata": {"uid": uid}, "status": {"loadBalancer": {"ingress": ingress}}});
+            call(doing(), api.patch_status(&name, &params, &Patch::Merge(patch))).await?;
+        }
+        Ok(())
+    }
+}

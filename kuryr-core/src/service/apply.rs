@@ -1,0 +1,293 @@
+//! Carries a plan out. It chooses nothing, and may be cut short anywhere: the next plan goes on
+//! from what is then there.
+
+use std::net::IpAddr;
+
+use futures_util::future::join_all;
+use neutron_client::neutron::{
+    FloatingIpCreate, FloatingIpFilter, FloatingIpUpdate, PortCreate, PortFilter, PortUpdate,
+};
+use neutron_client::octavia::{
+    Editor, ListenerCreate, ListenerUpdate, LoadBalancerCreate, LoadBalancerFilter, MemberCreate,
+    PersistenceType, PoolCreate, PoolUpdate, SessionPersistenceSpec,
+};
+use neutron_client::{ListenerId, PoolId};
+use neutron_types::ProjectId;
+
+use super::planner::port_name;
+use super::steps::{Change, Removal, Track, Vip};
+use super::wanted::{Balancer, Listener, Member, Stickiness};
+use super::{Outcome, Plan, ServiceName, Services};
+use crate::{Error, ErrorKind, Owner, Result, token};
+
+impl Services {
+    /// Carries out a plan that was made from a fresh [`observe`](Self::observe).
+    ///
+    /// A failure on one of the Service's load balancers does not stop the work on its others.
+    /// After an error, plan again.
+    pub async fn apply(&self, plan: &Plan) -> Result<Outcome> {
+        if !plan.is_empty() {
+            tracing::info!("{plan}");
+        }
+        let service = &plan.wanted.service;
+        self.remove(&plan.first).await?;
+        self.lift_holds(service, &plan.holds.lift_first).await?;
+        self.place_holds(service, &plan.holds.place).await?;
+        let (project, mark) = (self.project().await?, self.mark(service));
+        let job = Job { services: self, service, project, mark };
+        let mut outcome = Outcome {
+            subnet_address: None,
+            floating_ip: plan.floating_ip,
+            notices: plan.notices.clone(),
+            is_waiting: plan.is_waiting,
+        };
+        for reached in join_all(plan.tracks.iter().map(|track| job.follow(track))).await {
+            let reached = reached?;
+            outcome.subnet_address = outcome.subnet_address.or(reached.subnet_address);
+            outcome.floating_ip = outcome.floating_ip.or(reached.floating_ip);
+        }
+        self.lift_holds(service, &plan.holds.lift_last).await?;
+        self.remove(&plan.last).await?;
+        Ok(outcome)
+    }
+
+    async fn remove(&self, removals: &[Removal]) -> Result<()> {
+        let (ports, floating_ips) = (self.neutron.ports(), self.neutron.floating_ips());
+        for removal in removals {
+            match *removal {
+                Removal::Balancer(id) => self.octavia.edit(id).delete().await?,
+                Removal::Port(id) => ports.delete(id).await?,
+                Removal::DnsName(id, _) => {
+                    _ = ports.update(id, &PortUpdate::new().clear_dns_name()).await?
+                }
+                Removal::FloatingIp(id, _) => floating_ips.delete(id).await?,
+                Removal::Association(id, _) => {
+                    floating_ips.update(id, &FloatingIpUpdate::new().clear_port()).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The work for one Service.
+struct Job<'a> {
+    services: &'a Services,
+    service: &'a ServiceName,
+    project: ProjectId,
+    mark: String,
+}
+
+impl Job<'_> {
+    async fn follow(&self, track: &Track) -> Result<Outcome> {
+        self.services.remove(&track.removals).await?;
+        let mut reached = Outcome::default();
+        let Some(build) = &track.build else { return Ok(reached) };
+        let vip = match build.existing {
+            Some(vip) => vip,
+            None => self.create(&build.balancer).await?,
+        };
+        reached.subnet_address = build.balancer.is_extra.then_some(vip.address);
+        for change in &build.changes {
+            self.change(&build.balancer, vip, change, &mut reached).await?;
+        }
+        Ok(reached)
+    }
+
+    /// The port is ours, because Octavia leaks its own when it refuses a create.
+    async fn create(&self, balancer: &Balancer) -> Result<Vip> {
+        let (ports, subnet) = (self.services.neutron.ports(), &balancer.subnet);
+        let name = format!("kuryr-vip-{}", token());
+        let body = PortCreate::new(subnet.network)
+            .name(&name)
+            .description(&self.mark)
+            .project(&self.project)
+            .device_owner("kuryr:vip")
+            .fixed_ip((subnet.id, balancer.address));
+        let port =
+            ports.create_new(&body, &PortFilter::new().network(subnet.network).name(name)).await?;
+        let address = port.address_on(subnet.id).ok_or_else(|| {
+            Error::new(
+                ErrorKind::Cloud,
+                format!("port {} has no address on {}", port.id, subnet.id),
+            )
+        })?;
+
+        let mut body = LoadBalancerCreate::on_port(port.id)
+            .vip_subnet(subnet.id)
+            .name(self.service.to_string())
+            .description(&self.mark)
+            .project(&self.project)
+            .provider(&balancer.provider.name);
+        for listener in &balancer.listeners {
+            let pool = self.pool(listener).members(listener.members.iter().map(member));
+            let pool =
+                listener.monitor.iter().map(|it| it.body()).fold(pool, PoolCreate::health_monitor);
+            body = body.listener(self.listener(balancer, listener).default_pool(pool));
+        }
+        let key = LoadBalancerFilter::new().vip_port(port.id).description(&self.mark);
+        match self.services.octavia.create_or_adopt(&body, &key).await {
+            Ok(tree) => {
+                let vip = Vip { balancer: tree.load_balancer.id, port: port.id, address };
+                self.name_port(balancer, vip).await?;
+                Ok(vip)
+            }
+            Err(error) => {
+                // After silence Octavia may still be at work. The next plan sees what came of it.
+                if (!error.is_outcome_unknown() || error.status() == Some(500))
+                    && let Err(error) = ports.delete(port.id).await
+                {
+                    tracing::warn!(%error, "an unused VIP port is left for the next plan");
+                }
+                Err(error.into())
+            }
+        }
+    }
+
+    /// OVN's DNS needs a `device_id`, and Octavia refuses a port that already has one.
+    async fn name_port(&self, balancer: &Balancer, vip: Vip) -> Result<()> {
+        let change = PortUpdate::new()
+            .name(port_name(balancer, vip.balancer))
+            .device_id(format!("lb-{}", vip.balancer));
+        let change = balancer.dns_name.iter().fold(change, PortUpdate::dns_name);
+        self.services.neutron.ports().update(vip.port, &change).await?;
+        Ok(())
+    }
+
+    async fn change(
+        &self,
+        balancer: &Balancer,
+        vip: Vip,
+        change: &Change,
+        reached: &mut Outcome,
+    ) -> Result<()> {
+        let editor = self.services.octavia.edit(vip.balancer);
+        match change {
+            Change::NamePort => self.name_port(balancer, vip).await?,
+            Change::AddListener(listener) => {
+                let id = editor.add_listener(&self.listener(balancer, listener)).await?.id;
+                self.add_pool(&editor, balancer, id, listener).await?;
+            }
+            Change::RemoveListener(id, _) => editor.remove_listener(*id).await?,
+            Change::Restrict(id, _) => {
+                let change = ListenerUpdate::new().allowed_cidrs(balancer.sources.iter().copied());
+                editor.update_listener(*id, &change).await?;
+            }
+            Change::AddPool(id, listener) => {
+                self.add_pool(&editor, balancer, *id, listener).await?
+            }
+            Change::RemovePool(id, _) => editor.remove_pool(*id).await?,
+            Change::SetAffinity(id, listener) => {
+                let change = match listener.affinity {
+                    Some(affinity) => PoolUpdate::new().session_persistence(persistence(affinity)),
+                    None => PoolUpdate::new().clear_session_persistence(),
+                };
+                editor.update_pool(*id, &change).await?;
+            }
+            Change::SetMembers { pool, to, .. } => {
+                set_members(&editor, balancer, *pool, to).await?
+            }
+            Change::AddMonitor(pool, _, monitor) => {
+                _ = editor.add_health_monitor(*pool, &monitor.body()).await?
+            }
+            Change::RemoveMonitor(id, _) => editor.remove_health_monitor(*id).await?,
+            Change::AllocateFloatingIp(network) => {
+                let body = FloatingIpCreate::new(*network)
+                    .description(&self.mark)
+                    .project(&self.project)
+                    .port(vip.port);
+                let key = FloatingIpFilter::new().description(&self.mark).port(vip.port);
+                let made = self.services.neutron.floating_ips().create_new(&body, &key).await?;
+                reached.floating_ip = Some(made.floating_ip_address);
+            }
+            Change::Associate(address) => {
+                self.associate(*address, vip).await?;
+                reached.floating_ip = Some(*address);
+            }
+        }
+        Ok(())
+    }
+
+    async fn add_pool(
+        &self,
+        editor: &Editor,
+        balancer: &Balancer,
+        id: ListenerId,
+        listener: &Listener,
+    ) -> Result<()> {
+        let pool = editor.add_pool(&self.pool(listener).listener(id)).await?.id;
+        set_members(editor, balancer, pool, listener).await?;
+        if let Some(monitor) = &listener.monitor {
+            editor.add_health_monitor(pool, &monitor.body()).await?;
+        }
+        Ok(())
+    }
+
+    /// Neutron would take a floating IP from whatever has it, so it is checked to be free.
+    async fn associate(&self, address: IpAddr, vip: Vip) -> Result<()> {
+        let api = self.services.neutron.floating_ips();
+        let found =
+            api.list_all(&FloatingIpFilter::new().project(&self.project).address(address)).await?;
+        let Some(floating) = found.into_iter().find(|it| it.floating_ip_address == address) else {
+            let message = format!("project {} has no floating IP {address}", self.project);
+            return Err(Error::new(ErrorKind::NotFound, message));
+        };
+        let is_anothers =
+            floating.description != self.mark && Owner::from_mark(&floating.description).is_some();
+        if is_anothers || floating.port_id.is_some_and(|port| port != vip.port) {
+            return Err(Error::new(ErrorKind::InUse, format!("floating IP {address} is in use")));
+        }
+        let change = FloatingIpUpdate::new().port(vip.port);
+        match floating.revision_number {
+            Some(revision) => api.update_if(floating.id, revision, &change).await?,
+            None => api.update(floating.id, &change).await?,
+        };
+        Ok(())
+    }
+
+    fn listener(&self, balancer: &Balancer, listener: &Listener) -> ListenerCreate {
+        let body = ListenerCreate::new(listener.protocol.clone(), listener.port)
+            .name(self.label(listener));
+        if balancer.sources.is_empty() {
+            body
+        } else {
+            body.allowed_cidrs(balancer.sources.iter().copied())
+        }
+    }
+
+    fn pool(&self, listener: &Listener) -> PoolCreate {
+        let algorithm = listener.algorithm.clone();
+        let body = PoolCreate::new(self.label(listener), listener.protocol.clone(), algorithm);
+        listener.affinity.map(persistence).into_iter().fold(body, PoolCreate::session_persistence)
+    }
+
+    fn label(&self, listener: &Listener) -> String {
+        format!("{}:{}:{}", self.service, listener.protocol, listener.port)
+    }
+}
+
+async fn set_members(
+    editor: &Editor,
+    balancer: &Balancer,
+    pool: PoolId,
+    to: &Listener,
+) -> Result<()> {
+    // A batch keeps a member's monitor port unless it says otherwise.
+    let body = |it: &Member| match balancer.provider.has_monitor_port {
+        true => member(it).field("monitor_port", it.monitor_port),
+        false => member(it),
+    };
+    editor.set_members(pool, &to.members.iter().map(body).collect::<Vec<_>>()).await?;
+    Ok(())
+}
+
+fn member(member: &Member) -> MemberCreate {
+    let body =
+        MemberCreate::new(member.endpoint.ip(), member.endpoint.port()).subnet(member.subnet);
+    member.monitor_port.into_iter().fold(body, MemberCreate::monitor_port)
+}
+
+fn persistence(affinity: Stickiness) -> SessionPersistenceSpec {
+    let spec = SessionPersistenceSpec::new(PersistenceType::SourceIp);
+    affinity.seconds.into_iter().fold(spec, SessionPersistenceSpec::timeout)
+}

@@ -1,0 +1,291 @@
+//! A Service together with what stands behind it, read from Kubernetes' JSON or YAML.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::IpAddr;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::Value;
+
+use super::manifest::{EndpointSlice, Endpoints, Metadata, Pod, Port, Service, ServiceType};
+use crate::{Error, Result};
+
+/// A Service's namespace and name. It prints as `namespace/name`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ServiceName {
+    namespace: String,
+    name: String,
+}
+
+impl ServiceName {
+    /// Both parts must be DNS labels in lower case, as in Kubernetes.
+    pub fn new(namespace: &str, name: &str) -> Result<Self> {
+        let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+        for (what, label) in [("namespace", namespace), ("name", name)] {
+            if !(1..=63).contains(&label.len()) || !label.chars().all(allowed) {
+                return Err(Error::invalid(format!(
+                    "a Service's {what} is 1 to 63 lower-case letters, digits and '-', not {label:?}"
+                )));
+            }
+        }
+        Ok(Self { namespace: namespace.into(), name: name.into() })
+    }
+
+    /// The namespace.
+    pub fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    /// The name within it.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+impl fmt::Display for ServiceName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+impl Serialize for ServiceName {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+/// A Service with its ready endpoints and their pods.
+#[derive(Debug, Clone)]
+pub struct Definition {
+    pub(super) name: ServiceName,
+    pub(super) service: Service,
+    pub(super) cluster_ips: Vec<IpAddr>,
+    pub(super) backends: Vec<Backend>,
+    /// Endpoints whose address is a host name.
+    pub(super) unusable: Vec<String>,
+}
+
+/// One ready endpoint.
+#[derive(Debug, Clone)]
+pub(super) struct Backend {
+    pub address: IpAddr,
+    pub ports: Vec<Port>,
+    pub pod: Option<Pod>,
+}
+
+/// An object's namespace, and its name or its Service's.
+type Key = (String, String);
+
+#[derive(Default)]
+struct Objects {
+    services: Vec<Service>,
+    slices: BTreeMap<Key, Vec<EndpointSlice>>,
+    endpoints: BTreeMap<Key, Endpoints>,
+    pods: BTreeMap<Key, Pod>,
+}
+
+impl Definition {
+    /// The annotation that asks for health monitors. Only then do a Service's pods matter.
+    pub const MONITOR_ANNOTATION: &str = "kuryr/health-monitor";
+
+    /// The Services in a file that `kubectl apply` would take: YAML documents, JSON, or a `List`.
+    pub fn read(file: &[u8]) -> Result<Vec<Self>> {
+        let text = decode(file)?;
+        let as_json: Result<Vec<Value>, _> =
+            serde_json::Deserializer::from_str(&text).into_iter().collect();
+        Self::gather(as_json.or_else(|_| yaml_documents(&text))?)
+    }
+
+    /// The Services among Kubernetes objects, each with its EndpointSlices or, if it has none, its
+    /// Endpoints. Pods give the probes for health monitors, and other kinds are passed over.
+    pub fn gather(objects: impl IntoIterator<Item = Value>) -> Result<Vec<Self>> {
+        let mut all = Objects::default();
+        for object in objects {
+            all.add(object, None)?;
+        }
+        let mut definitions: Vec<Self> = Vec::new();
+        for service in std::mem::take(&mut all.services) {
+            definitions.push(all.define(service)?);
+        }
+        definitions.sort_by(|a, b| a.name.cmp(&b.name));
+        match definitions.windows(2).find(|pair| pair[0].name == pair[1].name) {
+            Some(twice) => Err(Error::invalid(format!("Service {} is there twice", twice[0].name))),
+            None => Ok(definitions),
+        }
+    }
+
+    /// Which Service this is.
+    pub fn name(&self) -> &ServiceName {
+        &self.name
+    }
+
+    /// Whether it is of type LoadBalancer and of no other controller's class, so that its status
+    /// is ours to write.
+    pub fn is_external(&self) -> bool {
+        let spec = &self.service.spec;
+        spec.kind == ServiceType::LoadBalancer
+            && spec.load_balancer_class.as_deref().is_none_or(|class| class == "kuryr")
+    }
+
+    pub(super) fn annotation(&self, key: &str) -> Option<&str> {
+        self.service.metadata.annotations.get(key).map(|it| it.trim()).filter(|it| !it.is_empty())
+    }
+
+    /// The name or id of the subnet on which it asks for a load balancer.
+    pub(super) fn subnet(&self) -> Option<&str> {
+        self.annotation("kuryr/subnet").or_else(|| self.annotation("skynet/subnet_id"))
+    }
+
+    pub(super) fn has_no_vip(&self) -> bool {
+        let spec = &self.service.spec;
+        spec.kind == ServiceType::ExternalName
+            || spec.cluster_ips.iter().chain([&spec.cluster_ip]).any(|it| it == "None")
+    }
+}
+
+impl Objects {
+    /// The items of a `ServiceList` and its like have no kind of their own, but an `implied` one.
+    fn add(&mut self, mut object: Value, implied: Option<&str>) -> Result<()> {
+        if object.is_null() {
+            return Ok(());
+        }
+        let Some(kind) = object["kind"].as_str().or(implied).map(str::to_owned) else {
+            return Err(Error::invalid("a document has no `kind`, so it is no Kubernetes object"));
+        };
+        let version = object["apiVersion"].as_str().unwrap_or("v1");
+        match kind.as_str() {
+            // Other API groups have kinds called Service too.
+            "Service" if version == "v1" => self.services.push(typed(object, &kind)?),
+            "Endpoints" => {
+                let endpoints: Endpoints = typed(object, &kind)?;
+                self.endpoints
+                    .insert(key(&endpoints.metadata, &endpoints.metadata.name), endpoints);
+            }
+            "EndpointSlice" => {
+                let slice: EndpointSlice = typed(object, &kind)?;
+                if let Some(service) = slice.metadata.labels.get("kubernetes.io/service-name") {
+                    self.slices.entry(key(&slice.metadata, service)).or_default().push(slice);
+                }
+            }
+            "Pod" => {
+                let pod: Pod = typed(object, &kind)?;
+                self.pods.insert(key(&pod.metadata, &pod.metadata.name), pod);
+            }
+            other => {
+                if let Some(implied) = other.strip_suffix("List")
+                    && let Some(Value::Array(items)) = object.get_mut("items").map(Value::take)
+                {
+                    let implied = Some(implied).filter(|it| !it.is_empty());
+                    items.into_iter().try_for_each(|item| self.add(item, implied))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn define(&self, service: Service) -> Result<Definition> {
+        let (metadata, spec) = (&service.metadata, &service.spec);
+        let name = ServiceName::new(metadata.namespace(), &metadata.name)?;
+        let invalid = |problem: String| Error::invalid(format!("Service {name}: {problem}"));
+        for (index, port) in spec.ports.iter().enumerate() {
+            let Some(number) = port.port else {
+                return Err(invalid(format!("spec.ports[{index}] has no `port`")));
+            };
+            if spec.ports[..index]
+                .iter()
+                .any(|it| (it.protocol, it.port) == (port.protocol, port.port))
+            {
+                return Err(invalid(format!("port {number} is there twice")));
+            }
+        }
+        let listed = match spec.cluster_ips.as_slice() {
+            [] => std::slice::from_ref(&spec.cluster_ip),
+            all => all,
+        };
+        let cluster_ips =
+            listed.iter().filter(|it| !matches!(it.as_str(), "" | "None")).map(|it| {
+                it.parse().map_err(|_| invalid(format!("the cluster IP {it:?} is no IP address")))
+            });
+        let cluster_ips = cluster_ips.collect::<Result<_>>()?;
+
+        let (mut backends, mut unusable) = (Vec::new(), Vec::new());
+        let mut add = |address, ports: &[Port], pod: &str| {
+            let pod = self.pods.get(&key(metadata, pod)).cloned();
+            backends.push(Backend { address, ports: ports.to_vec(), pod });
+        };
+        let own = key(metadata, &metadata.name);
+        if let Some(slices) = self.slices.get(&own) {
+            for slice in slices {
+                for endpoint in
+                    slice.endpoints.iter().filter(|it| it.conditions.ready != Some(false))
+                {
+                    // Further addresses have no defined meaning, and kube-proxy ignores them too.
+                    let Some(text) = endpoint.addresses.first() else { continue };
+                    match text.parse() {
+                        Ok(address) => add(address, &slice.ports, &endpoint.target_ref.name),
+                        Err(_) => unusable.push(text.clone()),
+                    }
+                }
+            }
+        } else if let Some(endpoints) = self.endpoints.get(&own) {
+            for subset in &endpoints.subsets {
+                subset
+                    .addresses
+                    .iter()
+                    .for_each(|it| add(it.ip, &subset.ports, &it.target_ref.name));
+            }
+        }
+        backends.sort_by_key(|backend| backend.address);
+        unusable.sort();
+        Ok(Definition { name, service, cluster_ips, backends, unusable })
+    }
+}
+
+fn key(metadata: &Metadata, name: &str) -> Key {
+    (metadata.namespace().into(), name.into())
+}
+
+fn typed<T: DeserializeOwned>(mut object: Value, kind: &str) -> Result<T> {
+    drop_nulls(&mut object);
+    serde_path_to_error::deserialize(&object).map_err(|error| {
+        let name = object["metadata"]["name"].as_str().unwrap_or("without a name");
+        Error::invalid(format!("{kind} {name}: {error}"))
+    })
+}
+
+/// To Kubernetes, a null field is an absent one.
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, it| !it.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
+fn yaml_documents(text: &str) -> Result<Vec<Value>> {
+    let documents = yaml_serde::Deserializer::from_str(text).map(|document| {
+        let mut value = yaml_serde::Value::deserialize(document)?;
+        value.apply_merge()?;
+        Ok(serde_json::to_value(value)?)
+    });
+    documents
+        .collect::<Result<_, crate::error::Cause>>()
+        .map_err(|error| Error::invalid("this is neither YAML nor JSON").caused_by(error))
+}
+
+/// UTF-8, or the UTF-16 that PowerShell writes.
+fn decode(file: &[u8]) -> Result<String> {
+    let wide = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
+    };
+    let text = match file {
+        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
+    };
+    text.ok_or_else(|| Error::invalid("this is not text in UTF-8 or UTF-16"))
+}

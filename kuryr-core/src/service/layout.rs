@@ -1,0 +1,194 @@
+//! The networks that a cluster's load balancers stand on.
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use neutron_client::api::Query;
+use neutron_client::neutron::{PortFilter, Subnet, SubnetFilter};
+use neutron_client::{Cloud, Neutron};
+use neutron_types::{IpNet, IpRange, NetworkId, ProjectId, SubnetId};
+use serde::{Serialize, Serializer};
+use uuid::Uuid;
+
+use super::manifest::Family;
+use super::{Definition, Provider, Settings};
+use crate::{Error, ErrorKind, Result, join, lookup};
+
+/// What the planner knows of the cloud: its subnets, its provider, and whether it has DNS.
+#[derive(Debug, Clone)]
+pub struct Layout {
+    pub(super) provider: Provider,
+    pub(super) service_subnets: Vec<KnownSubnet>,
+    pub(super) allowed_subnets: Vec<KnownSubnet>,
+    /// Where endpoints may be. Those that the service subnets reach come first.
+    pub(super) member_subnets: Vec<KnownSubnet>,
+    pub(super) routed_ranges: Vec<IpNet>,
+    pub(super) external_network: Option<NetworkId>,
+    pub(super) has_dns: bool,
+    /// The project that everything is made in. An assumed layout has none.
+    pub(super) project: Option<ProjectId>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct KnownSubnet {
+    pub id: SubnetId,
+    pub network: NetworkId,
+    /// Its name, or its id if it has none.
+    pub name: String,
+    pub cidr: IpNet,
+}
+
+impl KnownSubnet {
+    fn of(subnet: &Subnet) -> Self {
+        let name = if subnet.name.is_empty() { subnet.id.as_str() } else { &subnet.name };
+        Self { id: subnet.id, network: subnet.network_id, name: name.into(), cidr: subnet.cidr }
+    }
+
+    pub(super) fn family(&self) -> Family {
+        Family::of(self.cidr.addr())
+    }
+}
+
+impl Serialize for KnownSubnet {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.name)
+    }
+}
+
+impl Layout {
+    /// For planning without a cloud: every subnet that the Service needs is taken to exist, and to
+    /// reach its endpoints. Such a plan can be printed, but not applied.
+    pub fn assumed(definition: &Definition, provider: Provider) -> Self {
+        let subnet = |name: &str, family| {
+            let any: IpAddr = match family {
+                Family::IPv4 => Ipv4Addr::UNSPECIFIED.into(),
+                Family::IPv6 => Ipv6Addr::UNSPECIFIED.into(),
+            };
+            let (id, network) = (Uuid::nil().into(), Uuid::nil().into());
+            KnownSubnet { id, network, name: name.into(), cidr: IpNet::new_assert(any, 0) }
+        };
+        let both = [Family::IPv4, Family::IPv6].map(|it| subnet("the service subnet", it));
+        let named = definition.subnet().map(|name| subnet(name, definition.families()[0]));
+        Self {
+            provider,
+            service_subnets: both.to_vec(),
+            allowed_subnets: named.into_iter().collect(),
+            member_subnets: Vec::new(),
+            routed_ranges: both.map(|it| it.cidr).to_vec(),
+            external_network: Some(Uuid::nil().into()),
+            has_dns: true,
+            project: None,
+        }
+    }
+
+    pub(super) async fn survey(cloud: &Cloud, settings: &Settings) -> Result<Self> {
+        let neutron = cloud.neutron()?;
+        let service = subnets(&neutron, &settings.service_subnets).await?;
+        let allowed = subnets(&neutron, &settings.allowed_subnets).await?;
+        for range in &settings.service_ranges {
+            check_range(*range, &service)?;
+        }
+        let Some(first) = service.iter().chain(&allowed).next() else {
+            return Err(Error::invalid("no subnet is named for Services"));
+        };
+        // As for a pod's port, so that an administrator's controller works in the cluster's project.
+        let network = neutron.networks().get(first.network_id).await?;
+        let project = match network.project_id.clone() {
+            Some(project) if !network.shared && !network.is_external() => project,
+            _ => cloud.project_id().await?,
+        };
+        let mut layout = Self {
+            provider: choose_provider(cloud, settings).await?,
+            service_subnets: service.iter().map(KnownSubnet::of).collect(),
+            allowed_subnets: allowed.iter().map(KnownSubnet::of).collect(),
+            member_subnets: Vec::new(),
+            routed_ranges: settings.routed_ranges.clone(),
+            external_network: None,
+            has_dns: neutron.has_extension("dns-integration").await?,
+            project: Some(project),
+        };
+        if let Some(name) = settings.external_network.as_deref() {
+            layout.external_network = Some(lookup::network(&neutron, name.into()).await?.id);
+        }
+        layout.follow_routers(&neutron, settings).await?;
+        Ok(layout)
+    }
+
+    /// Finds the subnets that share a network or a router with one that VIPs are on.
+    pub(super) async fn follow_routers(
+        &mut self,
+        neutron: &Neutron,
+        settings: &Settings,
+    ) -> Result<()> {
+        let interfaces = PortFilter::new().device_owners([
+            "network:router_interface",
+            "network:router_interface_distributed",
+            "network:ha_router_replicated_interface",
+        ]);
+        let (mut found, mut gateway, ports) = (Vec::new(), None, neutron.ports());
+        for homes in [&self.service_subnets, &self.allowed_subnets] {
+            let mut networks: BTreeSet<_> = homes.iter().map(|it| it.network).collect();
+            let own = ports.list_all(&interfaces.clone().networks(networks.clone())).await?;
+            let routers: BTreeSet<_> = own.into_iter().map(|port| port.device_id).collect();
+            let others = ports.list_all(&interfaces.clone().device_ids(routers.clone())).await?;
+            networks.extend(others.iter().map(|port| port.network_id));
+            let mut subnets =
+                neutron.subnets().list_all(&SubnetFilter::new().networks(networks)).await?;
+            subnets.sort_by_key(|subnet| (subnet.cidr, subnet.id));
+            found.extend(subnets.iter().map(KnownSubnet::of));
+            for id in routers.iter().filter_map(|id| id.parse().ok()) {
+                let router = neutron.routers().get_opt(id).await?;
+                gateway = gateway.or(router.and_then(|it| Some(it.gateway?.network_id)));
+            }
+        }
+        self.member_subnets = found;
+        if settings.external_network.is_none() {
+            self.external_network = gateway;
+        }
+        Ok(())
+    }
+}
+
+async fn subnets(neutron: &Neutron, names: &[String]) -> Result<Vec<Subnet>> {
+    let mut found = Vec::new();
+    for name in names {
+        found.push(lookup::subnet(neutron, None, name.as_str().into()).await?);
+    }
+    Ok(found)
+}
+
+/// Kubernetes and Neutron both hand out addresses of a service subnet, and must never pick the same.
+fn check_range(range: IpNet, subnets: &[Subnet]) -> Result<()> {
+    let Some(subnet) = subnets.iter().find(|subnet| subnet.cidr.contains(&range)) else {
+        let cidrs = join(subnets.iter().map(|subnet| subnet.cidr), ", ");
+        return Err(Error::invalid(format!(
+            "Kubernetes' service range {range} lies in none of the service subnets ({cidrs})"
+        )));
+    };
+    let gateway = subnet.gateway_ip.map(|it| ("gateway", IpRange::from(it)));
+    let pools = subnet.allocation_pools.iter().map(|it| ("allocation pool", *it));
+    match gateway.into_iter().chain(pools).find(|it| it.1.intersection(&range.into()).is_some()) {
+        Some((what, addresses)) => Err(Error::invalid(format!(
+            "the {what} {addresses} of subnet {} must lie outside Kubernetes' service range {range}",
+            subnet.id
+        ))),
+        None => Ok(()),
+    }
+}
+
+async fn choose_provider(cloud: &Cloud, settings: &Settings) -> Result<Provider> {
+    let listed = cloud.octavia()?.providers().list_all(&Query::new()).await?;
+    let names: Vec<_> = listed.iter().map(|it| it.name.as_str()).collect();
+    let chosen = match &settings.provider {
+        Some(provider) => names.contains(&&*provider.name).then(|| provider.clone()),
+        None => {
+            let preferred = ["ovn", "amphora"].into_iter().find(|it| names.contains(it));
+            preferred.or(names.first().copied()).map(Provider::named)
+        }
+    };
+    chosen.ok_or_else(|| {
+        let name = settings.provider.as_ref().map_or("at all", |it| &it.name);
+        let message = format!("Octavia has no provider {name}; it lists [{}]", names.join(", "));
+        Error::new(ErrorKind::NotFound, message)
+    })
+}

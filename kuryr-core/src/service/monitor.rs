@@ -1,0 +1,140 @@
+//! A pod's probe as the nearest health monitor that the provider has.
+
+use std::fmt;
+
+use neutron_client::octavia::{HealthMonitor, HealthMonitorCreate, MonitorType, Protocol};
+use serde::Serialize;
+
+use super::manifest::{Container, NumberOrName, Pod, Probe};
+use super::{Definition, Notice, Provider};
+
+/// Which of a container's probes a Service wants its monitors to follow.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Probes {
+    Liveness,
+    Readiness,
+    Either,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub(super) struct Monitor {
+    #[serde(rename = "type")]
+    kind: MonitorType,
+    path: Option<String>,
+    delay: u32,
+    timeout: u32,
+    successes: u8,
+    failures: u8,
+}
+
+impl Probes {
+    pub(super) fn asked_for_by(definition: &Definition) -> Result<Option<Self>, Notice> {
+        let key = Definition::MONITOR_ANNOTATION;
+        match definition.annotation(key) {
+            None | Some("false") => Ok(None),
+            Some("true") => Ok(Some(Self::Either)),
+            Some("liveness") => Ok(Some(Self::Liveness)),
+            Some("readiness") => Ok(Some(Self::Readiness)),
+            Some(other) => Err(Notice::new(
+                "NoMonitor",
+                format!("{key} is liveness, readiness, true or false, not {other:?}"),
+            )),
+        }
+    }
+
+    fn of(self, container: &Container) -> Option<&Probe> {
+        let (liveness, readiness) = (&container.liveness_probe, &container.readiness_probe);
+        match self {
+            Self::Liveness => liveness.as_ref(),
+            Self::Readiness => readiness.as_ref(),
+            Self::Either => readiness.as_ref().or(liveness.as_ref()),
+        }
+    }
+
+    /// The monitor for `pod` as a member on `target`, and the port to check if it is another.
+    pub(super) fn check(
+        self,
+        pod: &Pod,
+        target: u16,
+        protocol: &Protocol,
+        provider: &Provider,
+    ) -> Option<(Monitor, Option<u16>)> {
+        // Containers need not declare their ports.
+        let mut containers = pod.spec.containers.iter().chain(&pod.spec.init_containers);
+        let serving =
+            containers.clone().find(|it| it.ports.iter().any(|it| it.container_port == target));
+        let container = serving.or_else(|| containers.find(|it| self.of(it).is_some()))?;
+        let probe = self.of(container)?;
+
+        let action = probe.http_get.as_ref().or(probe.tcp_socket.as_ref()).or(probe.grpc.as_ref());
+        let probed = action.and_then(|action| match &action.port {
+            NumberOrName::Number(number) => Some(*number),
+            NumberOrName::Name(name) => {
+                container.ports.iter().find(|it| it.name == *name).map(|it| it.container_port)
+            }
+        });
+        let probed = probed.filter(|port| {
+            *protocol == Protocol::Tcp && (*port == target || provider.has_monitor_port)
+        });
+        let plain = match protocol {
+            Protocol::Udp => MonitorType::UdpConnect,
+            Protocol::Sctp => MonitorType::Sctp,
+            _ => MonitorType::Tcp,
+        };
+        let http = probe.http_get.as_ref().filter(|_| probed.is_some()).map(|get| {
+            let kind = if get.scheme == "HTTPS" { MonitorType::Https } else { MonitorType::Http };
+            (kind, Some(format!("/{}", get.path.trim_start_matches('/'))))
+        });
+        let (kind, path) =
+            http.into_iter().chain([(plain, None)]).find(|it| provider.monitors.contains(&it.0))?;
+
+        // The defaults are Kubernetes', and the limits Octavia's.
+        let shortest = if *protocol == Protocol::Tcp { 1 } else { 3 };
+        let delay = probe.period_seconds.unwrap_or(10).max(shortest);
+        let count = |given: Option<u32>, default| given.map_or(default, |it| it.clamp(1, 10) as u8);
+        let monitor = Monitor {
+            kind,
+            path,
+            delay,
+            timeout: probe.timeout_seconds.unwrap_or(1).clamp(1, delay),
+            successes: count(probe.success_threshold, 1),
+            failures: count(probe.failure_threshold, 3),
+        };
+        Some((monitor, probed.filter(|port| *port != target)))
+    }
+}
+
+impl Monitor {
+    /// Without its HTTP request.
+    pub(super) fn plain(self) -> Self {
+        if self.path.is_some() { Self { kind: MonitorType::Tcp, path: None, ..self } } else { self }
+    }
+
+    pub(super) fn is(&self, held: &HealthMonitor) -> bool {
+        (&self.kind, self.delay, self.timeout) == (&held.monitor_type, held.delay, held.timeout)
+            && (self.successes, Some(self.failures)) == (held.max_retries, held.max_retries_down)
+            && (self.path.is_none() || self.path == held.url_path)
+    }
+
+    pub(super) fn body(&self) -> HealthMonitorCreate {
+        let body = HealthMonitorCreate::new(self.kind.clone())
+            .delay(self.delay)
+            .timeout(self.timeout)
+            .max_retries(self.successes)
+            .max_retries_down(self.failures);
+        match &self.path {
+            Some(path) => body.url_path(path).expected_codes("200-399"),
+            None => body,
+        }
+    }
+}
+
+impl fmt::Display for Monitor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.kind)?;
+        if let Some(path) = &self.path {
+            write!(f, " {path}")?;
+        }
+        write!(f, " every {} s", self.delay)
+    }
+}

@@ -1,0 +1,64 @@
+use neutron_client::octavia::{Algorithm, MonitorType, Protocol};
+
+/// What one of Octavia's providers can do. Octavia has no call that says so.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Provider {
+    /// Octavia's name for it.
+    pub name: String,
+    /// What its listeners can speak.
+    pub protocols: Vec<Protocol>,
+    /// How its pools are to choose a member.
+    pub algorithm: Algorithm,
+    /// The same under ClientIP affinity, beside session persistence. OVN's provider does nothing
+    /// about persistence without a timeout, and Octavia takes none for TCP.
+    pub affinity_algorithm: Algorithm,
+    /// The kinds of health monitor that it has.
+    pub monitors: Vec<MonitorType>,
+    /// Whether a monitor can check another port than the member's.
+    pub has_monitor_port: bool,
+    /// Whether it enforces a listener's `allowed_cidrs`.
+    pub has_source_ranges: bool,
+}
+
+impl Provider {
+    /// OVN or Amphora. Of any other, little is assumed until you change its fields.
+    pub fn named(name: &str) -> Self {
+        use MonitorType::{Http, Https, Sctp, Tcp, UdpConnect};
+        let modest = Self {
+            name: name.into(),
+            protocols: vec![Protocol::Tcp, Protocol::Udp],
+            algorithm: Algorithm::RoundRobin,
+            affinity_algorithm: Algorithm::RoundRobin,
+            monitors: vec![Tcp, UdpConnect],
+            has_monitor_port: false,
+            has_source_ranges: false,
+        };
+        let protocols = vec![Protocol::Tcp, Protocol::Udp, Protocol::Sctp];
+        match driver(name) {
+            "ovn" => Self {
+                protocols,
+                algorithm: Algorithm::SourceIpPort,
+                affinity_algorithm: Algorithm::SourceIp,
+                ..modest
+            },
+            "amphora" => Self {
+                protocols,
+                monitors: vec![Tcp, UdpConnect, Sctp, Http, Https],
+                has_monitor_port: true,
+                has_source_ranges: true,
+                ..modest
+            },
+            _ => modest,
+        }
+    }
+
+    /// Whether a load balancer whose `provider` is `name` is run by this one.
+    pub(super) fn is(&self, name: &str) -> bool {
+        driver(&self.name) == driver(name)
+    }
+}
+
+fn driver(name: &str) -> &str {
+    if matches!(name, "amphorav2" | "octavia") { "amphora" } else { name }
+}

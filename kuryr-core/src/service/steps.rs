@@ -1,0 +1,234 @@
+//! A plan, and how it prints.
+
+use std::collections::BTreeSet;
+use std::fmt::{self, Display, Formatter};
+use std::net::{IpAddr, SocketAddr};
+
+use neutron_client::{FloatingIpId, HealthMonitorId, ListenerId, LoadBalancerId, PoolId, PortId};
+use neutron_types::{IpNet, NetworkId};
+use serde::{Serialize, Serializer};
+
+use super::holds::Holds;
+use super::monitor::Monitor;
+use super::wanted::{Balancer, Listener};
+use super::{Notice, Wanted};
+use crate::join;
+
+/// The steps from what a Service has to what it should have.
+///
+/// It prints as one line for each thing that is added (`+`), removed (`-`) or changed (`~`), and
+/// for each [`Notice`] (`!`). It serialises as the wanted load balancers, those lines, and the notices.
+#[derive(Debug, Clone)]
+pub struct Plan {
+    pub(super) wanted: Wanted,
+    /// What must be out of the way before anything else happens.
+    pub(super) first: Vec<Removal>,
+    pub(super) tracks: Vec<Track>,
+    /// What may go once all else has worked.
+    pub(super) last: Vec<Removal>,
+    pub(super) holds: Holds,
+    /// The floating IP that already leads where it should.
+    pub(super) floating_ip: Option<IpAddr>,
+    pub(super) notices: Vec<Notice>,
+    pub(super) is_waiting: bool,
+}
+
+/// The work on one load balancer. Tracks run side by side, and fail alone.
+#[derive(Debug, Clone)]
+pub(super) struct Track {
+    pub removals: Vec<Removal>,
+    pub build: Option<Build>,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Build {
+    pub balancer: Balancer,
+    /// `None` if it is to be created.
+    pub existing: Option<Vip>,
+    pub changes: Vec<Change>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Vip {
+    pub balancer: LoadBalancerId,
+    pub port: PortId,
+    pub address: IpAddr,
+}
+
+#[derive(Debug, Clone)]
+pub(super) enum Removal {
+    Balancer(LoadBalancerId),
+    Port(PortId),
+    DnsName(PortId, String),
+    FloatingIp(FloatingIpId, IpAddr),
+    /// The floating IP stays, and leads nowhere.
+    Association(FloatingIpId, IpAddr),
+}
+
+/// A change to a load balancer that exists.
+#[derive(Debug, Clone)]
+pub(super) enum Change {
+    NamePort,
+    /// With its pool, members and monitor.
+    AddListener(Listener),
+    RemoveListener(ListenerId, String),
+    Restrict(ListenerId, String),
+    /// With its members and monitor.
+    AddPool(ListenerId, Listener),
+    RemovePool(PoolId, String),
+    SetAffinity(PoolId, Listener),
+    SetMembers {
+        pool: PoolId,
+        to: Listener,
+        from: BTreeSet<SocketAddr>,
+    },
+    AddMonitor(PoolId, String, Monitor),
+    RemoveMonitor(HealthMonitorId, String),
+    AllocateFloatingIp(NetworkId),
+    Associate(IpAddr),
+}
+
+impl Plan {
+    /// Whether applying it would write nothing.
+    pub fn is_empty(&self) -> bool {
+        self.lines().is_empty()
+    }
+
+    /// What the Service asks for and does not get.
+    pub fn notices(&self) -> &[Notice] {
+        &self.notices
+    }
+
+    fn lines(&self) -> Vec<String> {
+        let mut lines: Vec<_> = self.first.iter().map(Removal::to_string).collect();
+        let lifted = |id| format!("- hold on port {id}");
+        lines.extend(self.holds.lift_first.iter().map(lifted));
+        lines.extend(self.holds.place.iter().map(|id| format!("+ hold on port {id}")));
+        for Track { removals, build } in &self.tracks {
+            lines.extend(removals.iter().map(Removal::to_string));
+            let Some(Build { balancer, existing, changes }) = build else { continue };
+            let mut parts = Vec::new();
+            if existing.is_none() {
+                parts.extend(balancer.dns_name.iter().map(|name| format!("+ name {name}")));
+                parts.extend(balancer.listeners.iter().flat_map(|it| it.lines(&balancer.sources)));
+            }
+            parts.extend(changes.iter().flat_map(|change| change.lines(balancer)));
+            if existing.is_none() || !parts.is_empty() {
+                let sign = if existing.is_some() { '~' } else { '+' };
+                let address = existing.map(|it| it.address).or(balancer.address);
+                let address = address.map(|it| format!(" {it}")).unwrap_or_default();
+                lines.push(format!("{sign} load balancer{address} on {}", balancer.subnet.name));
+                lines.extend(indented(parts));
+            }
+        }
+        lines.extend(self.holds.lift_last.iter().map(lifted));
+        lines.extend(self.last.iter().map(Removal::to_string));
+        lines
+    }
+}
+
+impl Display for Plan {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let mut lines = self.lines();
+        if self.is_waiting {
+            lines.push("a load balancer is busy, and is left for later".into());
+        } else if lines.is_empty() {
+            let is_bare = self.wanted.balancers.is_empty();
+            lines.push(if is_bare { "no load balancer" } else { "nothing to change" }.into());
+        }
+        lines.extend(self.notices.iter().map(|it| format!("! {}: {}", it.reason, it.message)));
+        write!(f, "Service {}\n{}", self.wanted.service, join(indented(lines), "\n"))
+    }
+}
+
+impl Serialize for Plan {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct Fields<'a> {
+            #[serde(flatten)]
+            wanted: &'a Wanted,
+            steps: Vec<String>,
+            notices: &'a [Notice],
+        }
+        Fields { wanted: &self.wanted, steps: self.lines(), notices: &self.notices }
+            .serialize(serializer)
+    }
+}
+
+impl Display for Removal {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Balancer(id) => write!(f, "- load balancer {id}"),
+            Self::Port(id) => write!(f, "- port {id}"),
+            Self::DnsName(id, name) => write!(f, "- name {name} of port {id}"),
+            Self::FloatingIp(_, address) => write!(f, "- floating IP {address}"),
+            Self::Association(_, address) => write!(f, "~ floating IP {address} leads nowhere"),
+        }
+    }
+}
+
+impl Change {
+    fn lines(&self, balancer: &Balancer) -> Vec<String> {
+        let line = match self {
+            Self::AddListener(listener) => return listener.lines(&balancer.sources),
+            Self::AddPool(_, listener) => return listener.pool_lines(),
+            Self::SetMembers { to, from, .. } => {
+                let now: BTreeSet<_> = to.members.iter().map(|it| it.endpoint).collect();
+                let added = now.difference(from).map(|it| format!("+ member {it}"));
+                let removed = from.difference(&now).map(|it| format!("- member {it}"));
+                return heading(format!("~ pool {to}"), added.chain(removed));
+            }
+            Self::NamePort => match &balancer.dns_name {
+                Some(name) => format!("~ port, with the name {name}"),
+                None => "~ port".into(),
+            },
+            Self::RemoveListener(_, label) => format!("- listener {label}"),
+            Self::Restrict(_, label) => {
+                format!("~ listener {label} for {}", who(&balancer.sources))
+            }
+            Self::RemovePool(_, label) => format!("- pool {label}"),
+            Self::SetAffinity(_, listener) => {
+                let with = if listener.affinity.is_some() { "with" } else { "without" };
+                format!("~ pool {listener} {with} affinity")
+            }
+            Self::AddMonitor(_, label, monitor) => format!("+ monitor of {label}: {monitor}"),
+            Self::RemoveMonitor(_, label) => format!("- monitor of {label}"),
+            Self::AllocateFloatingIp(_) => "+ floating IP".into(),
+            Self::Associate(address) => format!("~ floating IP {address} leads here"),
+        };
+        vec![line]
+    }
+}
+
+impl Listener {
+    fn lines(&self, sources: &BTreeSet<IpNet>) -> Vec<String> {
+        let only =
+            if sources.is_empty() { String::new() } else { format!(" for {}", who(sources)) };
+        heading(format!("+ listener {self}{only}"), self.pool_lines())
+    }
+
+    fn pool_lines(&self) -> Vec<String> {
+        let affinity = if self.affinity.is_some() { " with affinity" } else { "" };
+        let members = self.members.iter().map(|it| format!("+ member {}", it.endpoint));
+        let monitor = self.monitor.iter().map(|it| format!("+ monitor {it}"));
+        heading(format!("+ pool {self}{affinity}"), members.chain(monitor))
+    }
+}
+
+impl Display for Listener {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.protocol, self.port)
+    }
+}
+
+fn who(sources: &BTreeSet<IpNet>) -> String {
+    if sources.is_empty() { "everyone".into() } else { join(sources, ", ") }
+}
+
+fn heading(line: String, under: impl IntoIterator<Item = String>) -> Vec<String> {
+    std::iter::once(line).chain(indented(under)).collect()
+}
+
+fn indented(lines: impl IntoIterator<Item = String>) -> impl Iterator<Item = String> {
+    lines.into_iter().map(|line| format!("  {line}"))
+}
