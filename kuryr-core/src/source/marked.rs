@@ -12,7 +12,7 @@ use tracing::warn;
 use super::addresses::{AddressBook, Search};
 use super::{Order, SourcedPort};
 use crate::ports::PortSpec;
-use crate::{Owner, Result};
+use crate::{Error, ErrorKind, HOLD_TAG, Owner, Result};
 
 /// What Kuryr's ports have always had, and what operators' scripts look for.
 pub(super) const DEVICE_OWNER: &str = "compute:kuryr";
@@ -114,7 +114,9 @@ impl MarkedPorts {
     pub(super) async fn is_untouched(&self, port: &SourcedPort) -> Result<bool> {
         let now = self.neutron.ports().get_opt(port.id).await?;
         if now.is_none_or(|now| {
-            fingerprint(&now) != port.fingerprint || !self.owner.made(&now.description)
+            fingerprint(&now) != port.fingerprint
+                || hold_on(&now).is_some()
+                || !self.owner.made(&now.description)
         }) {
             return Ok(false);
         }
@@ -150,6 +152,11 @@ impl MarkedPorts {
             self.delete_floating_ips(order).await?;
         }
         for found in self.find(order, port).await? {
+            if let Some(tag) = hold_on(&found) {
+                let message =
+                    format!("port {} keeps its address while it has the tag {tag}", found.id);
+                return Err(Error::new(ErrorKind::InUse, message));
+            }
             self.neutron.ports().delete(found.id).await?;
         }
         self.book.forget(port.map_or(&[], |port| &port.addresses)).await;
@@ -174,6 +181,10 @@ impl MarkedPorts {
         };
         Ok(ports.into_iter().map(with_mtu).collect())
     }
+}
+
+fn hold_on(port: &Port) -> Option<&String> {
+    port.tags.iter().find(|tag| tag.starts_with(HOLD_TAG))
 }
 
 /// Everything that decides what the port lets a workload do, in an order of our own.
