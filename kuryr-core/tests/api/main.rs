@@ -4,6 +4,7 @@
 
 mod docker;
 mod journal;
+mod kubernetes;
 mod kubernetes_rules;
 mod pools;
 mod ports;

@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 
 pub use account::Account;
 pub use docker::{Docker, IMAGE};
-pub use kube::{Kube, KubeCloud, Programs};
+pub use kube::{Kube, KubeCloud, Programs, StubKube};
 pub use plugin::Plugin;
 pub use process::{Daemon, attempt, run};
 pub use proxy::Proxy;

@@ -1,4 +1,5 @@
 mod cloud;
+mod stub;
 
 use std::fs::{self, File};
 use std::os::unix::net::UnixStream;
@@ -10,6 +11,7 @@ use serde_json::{Value, json};
 use tempfile::{NamedTempFile, TempDir};
 
 pub use self::cloud::KubeCloud;
+pub use self::stub::StubKube;
 use crate::{Account, Daemon, Proxy, attempt, eventually, lab_var, ovsdb, run, text, unique};
 
 const LAYOUT: &str = "--cluster lab --pod-subnet kube-pods --service-subnet kube-services \
@@ -106,6 +108,11 @@ impl Kube {
     pub fn restart_controller(&mut self) {
         self.controller.kill();
         self.controller = spawn_controller(self.programs, &self.flags, &self.logs, "controller");
+    }
+
+    /// Replaces the further flags, for whichever program is started from now on.
+    pub fn set_flags(&mut self, flags: &str) {
+        self.flags = format!("{LAYOUT} {flags}");
     }
 
     /// A further controller, with a log of its own.

@@ -1,0 +1,136 @@
+//! Nodes and controllers, on the fake cloud and a stub of the API server.
+
+mod controller;
+mod kept;
+mod pods;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kuryr_core::cni::{PodRef, Workload};
+use kuryr_core::kubernetes::{ApiServer, Config, Controller, NodeAgent};
+use kuryr_core::placement::Resolver;
+use kuryr_core::ports::{Lease, Ports};
+use kuryr_core::source::{HostPorts, KeptPorts};
+use kuryr_core::vif_binding::Presence;
+use lab_support::StubKube;
+use neutron_fake::Host;
+use serde_json::{Value, json};
+
+use crate::world::{Running, World, id, warm};
+
+/// A cluster with the namespace `shop`, whose pod subnet is routed to the network `public`.
+struct Cluster {
+    world: World,
+    kube: Arc<StubKube>,
+    config: Config,
+    pod_subnet: Value,
+    router: Value,
+    public: Value,
+}
+
+impl Cluster {
+    async fn new() -> Self {
+        let (world, kube) = (World::new().await, Arc::new(StubKube::start()));
+        let pod_subnet = world.subnet("10.1.0.0/24");
+        let fields = json!({"name": "public", "router:external": true});
+        let public = world.admin.create("networks", fields).unwrap();
+        let fields = json!({"network_id": public["id"], "cidr": "203.0.113.0/24", "ip_version": 4});
+        world.admin.create("subnets", fields).unwrap();
+        let gateway = json!({"external_gateway_info": {"network_id": public["id"]}});
+        let router = world.demo.create("routers", gateway).unwrap();
+        let routers = world.cloud.neutron().unwrap().routers();
+        let subnet: kuryr_core::neutron_client::SubnetId = id(&pod_subnet).parse().unwrap();
+        routers.add_interface(id(&router).parse().unwrap(), subnet).await.unwrap();
+
+        let mut config = Config::new("test", [id(&pod_subnet)]);
+        config.router = Some(id(&router).into());
+        kube.put("namespaces/shop", json!({}));
+        Self { world, kube, config, pod_subnet, router, public }
+    }
+
+    async fn api(&self) -> ApiServer {
+        ApiServer::from_kubeconfig(self.kube.kubeconfig()).await.unwrap()
+    }
+
+    async fn controller(&self) -> Running<()> {
+        let (cloud, config) = (self.world.cloud.clone(), self.config.clone());
+        let controller = Controller::new(self.api().await, cloud, config).await.unwrap();
+        Running::new(controller.run(std::future::pending()), ())
+    }
+
+    /// A new node, on a host of the same name, that keeps this many ports warm.
+    async fn node(&self, name: &str, ports: usize) -> Node {
+        self.world.fake.add_host(Host::new(name));
+        self.kube.put(&format!("nodes/{name}"), json!({}));
+        let mut world = World::on(&self.world.fake, name, "admin").await;
+        world.owner = NodeAgent::owner("test", name, name).unwrap();
+        self.start_node(world, ports).await
+    }
+
+    async fn start_node(&self, world: World, ports: usize) -> Node {
+        let source = HostPorts::new(world.cloud.neutron().unwrap(), world.owner.clone()).unwrap();
+        let source = KeptPorts::new(source).unwrap().handover_within(Duration::from_millis(500));
+        let settings = warm(ports).label_ports(true);
+        let ports = Ports::open(source, world.kernel.clone(), world.journal.clone(), settings);
+        let (ports, config) = (ports.await.unwrap(), self.config.clone());
+        let name = world.owner.host().unwrap();
+        let agent = NodeAgent::open(self.api().await, &world.cloud, ports.clone(), config, name);
+        let agent = agent.await.unwrap();
+        let work = (ports.run(), agent.run());
+        let work = async move {
+            tokio::join!(work.0, work.1);
+        };
+        Node { ports: Running::new(work, ports), agent, world }
+    }
+
+    /// Schedules a pod in `shop`, with a new UID.
+    fn pod(&self, name: &str, node: &str, metadata: Value) -> PodRef {
+        let spec = json!({"nodeName": node, "containers": []});
+        let pod = json!({"metadata": metadata, "spec": spec});
+        let pod = self.kube.put(&format!("pods/shop/{name}"), pod);
+        PodRef::new("shop", name, pod["metadata"]["uid"].as_str().map(str::to_owned))
+    }
+
+    /// A lease's port as Neutron has it now.
+    fn port(&self, lease: &Lease) -> Option<Value> {
+        self.world.admin.get("ports", lease.port.id.as_str()).ok()
+    }
+}
+
+struct Node {
+    world: World,
+    ports: Running<Ports>,
+    agent: NodeAgent,
+}
+
+impl Node {
+    /// What an ADD does, but for the kernel.
+    async fn add(&self, pod: &PodRef) -> kuryr_core::Result<Lease> {
+        let uid = pod.uid.as_deref().unwrap_or_default();
+        let mut workload = Workload::new("kuryr", uid, "eth0".parse().unwrap());
+        workload.pod = Some(pod.clone());
+        let spec = self.agent.resolve(&workload).await?.spec;
+        let lease =
+            self.ports.acquire(&format!("cni1/kuryr/{uid}/eth0/{pod}/{uid}/"), &spec).await?;
+        self.world.kernel.put(lease.port.id, Presence::InUse);
+        Ok(lease)
+    }
+
+    /// What a DEL does, and all that follows behind its reply.
+    async fn del(&self, lease: &Lease) {
+        self.world.kernel.put(lease.port.id, Presence::Idle);
+        self.ports.release(&lease.holder).await.unwrap();
+        self.ports.settle().await.unwrap();
+    }
+}
+
+fn annotated(annotations: Value) -> Value {
+    json!({"annotations": annotations})
+}
+
+/// The metadata of a pod of the StatefulSet `db`.
+fn member() -> Value {
+    let owner = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db", "uid": "db"});
+    json!({"ownerReferences": [owner]})
+}
