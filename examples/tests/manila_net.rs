@@ -73,6 +73,15 @@ fn a_fault_in_the_file_is_told_with_its_place() {
 }
 
 #[test]
+fn a_variable_beats_the_file() {
+    let host = Host::with(KILO);
+    let mut allocate = host.command("allocate --backend netapp1 --server s");
+    let output = allocate.env("OS_HELPER1__IP_RANGE", "192.168.10.7").output().unwrap();
+    let given: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!(given["addresses"], json!(["192.168.10.7"]));
+}
+
+#[test]
 fn each_share_network_gets_its_own_segment() {
     let host = Host::with(TODAY);
     host.run("share-network create storage --public").unwrap();

@@ -161,3 +161,27 @@ proptest! {
         prop_assert!(Ini::parse("f", bytes).err().is_none_or(|fault| fault.file() == "f"));
     }
 }
+
+#[test]
+fn variables_beat_the_file_and_are_named_in_faults() {
+    let mut ini = ini("a = file\n[My__Filer]\nmtu = 1500\ngone = x\nkept = $a");
+    let vars = [
+        ("OS_DEFAULT__A", "a$$b"),
+        ("OS_MY__FILER__MTU", "big"),
+        ("OS_MY__FILER__GONE", ""),
+        ("OS_NEUTRON__PASSWORD", "'quoted'"),
+        ("OS_CLOUD", "demo"),
+        ("MY__FILER__KEPT", "no"),
+    ];
+    ini.merge_vars(vars).unwrap();
+    assert_eq!(
+        Vec::from_iter(ini.sections().map(|it| it.name())),
+        ["DEFAULT", "My__Filer", "neutron"]
+    );
+    let text = |section, key| ini.section(section).unwrap().get(key).map(|it| it.text().unwrap());
+    assert_eq!(text("my__filer", "kept").unwrap(), "a$b");
+    assert_eq!(text("my__filer", "gone"), None);
+    assert_eq!(text("neutron", "password").unwrap(), "'quoted'");
+    let fault = ini.section("my__filer").unwrap().require("mtu").unwrap().boolean().unwrap_err();
+    assert!(fault.to_string().starts_with("OS_MY__FILER__MTU: [My__Filer] mtu: "), "{fault}");
+}

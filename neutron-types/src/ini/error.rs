@@ -26,7 +26,7 @@ impl Error {
         }
     }
 
-    /// The file's name.
+    /// The name of the file, or of the environment variable.
     pub fn file(&self) -> &str {
         &self.place.file
     }

@@ -24,6 +24,7 @@
 //! | sections | case-insensitive, except `DEFAULT`, which is not inherited; repeats merge |
 //! | keys | case-sensitive; the last value wins |
 //! | `$name`, `${name}`, `${section.name}` | another option's value; `$$` and `\$` are a dollar sign |
+//! | `OS_SECTION__KEY` | an environment variable that beats the files, after [`Ini::merge_vars`] |
 //!
 //! Unlike oslo.config, this reader takes a byte-order mark (UTF-8 or UTF-16), and puts keys that
 //! come before any section in `DEFAULT`. It knows no built-in defaults, so `$name` must name an
@@ -44,6 +45,7 @@ mod entry;
 mod error;
 mod expand;
 mod syntax;
+mod vars;
 
 use std::collections::BTreeMap;
 use std::fmt;

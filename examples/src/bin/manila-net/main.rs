@@ -20,7 +20,7 @@ use report::Report;
 #[derive(Parser)]
 #[command(name = "manila-net", version)]
 struct Cli {
-    /// May be given several times; later files win
+    /// May be given several times; later files win, and OS_SECTION__KEY variables beat them all
     #[arg(long, global = true, value_name = "FILE", default_value = "/etc/manila/manila.conf")]
     config_file: Vec<PathBuf>,
     /// Where leases.sqlite is kept
@@ -122,7 +122,8 @@ async fn main() -> ExitCode {
 }
 
 async fn run(cli: &Cli) -> Result<Report> {
-    let ini = Ini::read_all(&cli.config_file)?;
+    let mut ini = Ini::read_all(&cli.config_file)?;
+    ini.merge_vars(std::env::vars_os())?;
     let store: Arc<dyn Store> = match &cli.database {
         Some(url) => Arc::new(MysqlStore::connect(url).await?),
         None => Arc::new(SqliteStore::open(cli.state_dir.join("leases.sqlite")).await?),
