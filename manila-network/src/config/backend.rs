@@ -56,7 +56,7 @@ impl<'a> Loader<'a> {
         let networking = match mode {
             Some(mode) if !supported.contains(&mode) => return Err(unsupported(mode)),
             Some(Mode::SingleSvm) => self.single(section),
-            mode => self.multi(section, mode)?,
+            mode => self.multi(section, supported, mode)?,
         };
         if !supported.contains(&networking.mode()) {
             return Err(unsupported(networking.mode()));
@@ -72,14 +72,20 @@ impl<'a> Loader<'a> {
         Networking::Single
     }
 
-    fn multi(&self, backend: Section<'_>, mode: Option<Mode>) -> Result<Networking, Error> {
+    fn multi(
+        &self,
+        backend: Section<'_>,
+        supported: &[Mode],
+        mode: Option<Mode>,
+    ) -> Result<Networking, Error> {
         let named = |entry: Entry<'_>| section_named(backend.ini(), entry, &entry.line()?);
         let user_group = either(backend, GROUP_KEYS)?.map_or(Ok(backend), named)?;
         let admin_group = backend.get(ADMIN_GROUP).map(named).transpose()?;
 
-        let user = self.helper(backend, user_group, Label::User, mode)?;
+        let user = self.helper(backend, user_group, Label::User, supported, mode)?;
         let admin_mode = mode.or((user.mode() == Mode::ManagedMultiSvm).then(|| user.mode()));
-        let admin = admin_group.map(|it| self.helper(backend, it, Label::Admin, admin_mode));
+        let admin =
+            admin_group.map(|it| self.helper(backend, it, Label::Admin, supported, admin_mode));
         Ok(match (user, admin.transpose()?) {
             (Networking::Flat(user), None) => Networking::Flat(Arc::new(ByLabel::new(user, None))),
             (Networking::Flat(user), Some(Networking::Flat(admin))) => {
@@ -92,7 +98,7 @@ impl<'a> Loader<'a> {
                 Networking::Managed(Arc::new(ByLabel::new(user, Some(admin))))
             }
             // Only the admin network has a segment, and the driver must be told of it.
-            _ => self.multi(backend, Some(Mode::ManagedMultiSvm))?,
+            _ => self.multi(backend, supported, Some(Mode::ManagedMultiSvm))?,
         })
     }
 
@@ -101,6 +107,7 @@ impl<'a> Loader<'a> {
         backend: Section<'_>,
         section: Section<'_>,
         label: Label,
+        supported: &[Mode],
         mode: Option<Mode>,
     ) -> Result<Networking, Error> {
         let (key, name) = self.plugin_name(backend, section)?;
@@ -119,6 +126,7 @@ impl<'a> Loader<'a> {
         let built = plugin(&PluginContext {
             section,
             mode,
+            supported,
             label,
             leases,
             #[cfg(feature = "neutron")]

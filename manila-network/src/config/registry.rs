@@ -88,6 +88,7 @@ impl fmt::Debug for Registry {
 pub struct PluginContext<'a> {
     pub(super) section: Section<'a>,
     pub(super) mode: Option<Mode>,
+    pub(super) supported: &'a [Mode],
     pub(super) label: Label,
     pub(super) leases: Leases,
     #[cfg(feature = "neutron")]
@@ -118,6 +119,11 @@ impl<'a> PluginContext<'a> {
     /// The mode that the backend needs, or `None` if the plugin's options are to decide.
     pub fn mode(&self) -> Option<Mode> {
         self.mode
+    }
+
+    /// Whether the backend's driver supports `mode`, for a plugin that could serve either.
+    pub fn supports(&self, mode: Mode) -> bool {
+        self.supported.contains(&mode)
     }
 
     /// The label of the requests that the helper will get.

@@ -138,7 +138,10 @@ fn build(context: &PluginContext<'_>, class: Class) -> Result<Networking, Error>
 
     let flat = match (context.mode(), section.get(PHYSICAL_NETWORK)) {
         (Some(Mode::FlatMultiSvm), Some(entry)) => return Err(entry.error(values::NOT_FOR_FLAT)),
-        (None, segment) => is_configured && segment.is_none(),
+        // Only Neutron knows the network's segment, so a driver that can take one is given it.
+        (None, segment) => {
+            is_configured && segment.is_none() && !context.supports(Mode::ManagedMultiSvm)
+        }
         (Some(mode), _) => mode == Mode::FlatMultiSvm,
     };
     options.flat_is_assumed = flat && context.mode().is_none();

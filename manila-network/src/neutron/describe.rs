@@ -89,7 +89,9 @@ impl Session<'_> {
     async fn segment(&self, network: &Network, subnet: &wire::Subnet) -> Result<Segment> {
         let (id, mut segments) = (network.id, network.provider_segments());
         if segments.is_empty() {
-            let message = format!("reading the segment of network {id} needs the admin role");
+            let message = format!(
+                "reading the segment of network {id} needs the admin role; flat_multi_svm does not"
+            );
             return Err(Error::new(ErrorKind::Forbidden, message));
         }
         if let Some(own) = subnet.segment_id {

@@ -54,7 +54,7 @@ pub struct Options {
     pub(super) port_security: Option<bool>,
     pub(super) ip_versions: Vec<u8>,
     pub(super) binding: Option<Binding>,
-    /// Nobody chose flat mode, so a VLAN must not be passed over.
+    /// Flat mode is only the driver's limit and nobody's choice, so a VLAN must not be passed over.
     pub(super) flat_is_assumed: bool,
 }
 

@@ -133,8 +133,8 @@ impl Session<'_> {
             && segments.iter().any(|it| it.network_type.as_str() == vlan)
         {
             return Err(Error::invalid(format!(
-                "network {} is a VLAN: set mode = managed_multi_svm if the driver must tag its \
-                 frames, or mode = flat_multi_svm if a switch does",
+                "network {} is a VLAN, and the driver takes no segment: set mode = flat_multi_svm \
+                 if a switch tags its frames",
                 network.id
             )));
         }

@@ -174,7 +174,8 @@ async fn flat_mode_finds_its_network_by_name_and_refuses_a_members_credentials()
     let demo = Account::named("demo");
     let subnet = demo.subnet("10.0.0.0/24", json!({}));
     let network = demo.get(&format!("networks/{}", text(&subnet, "network_id")));
-    let (cluster, options) = (unique("test-"), format!("neutron_net_id = {}", network["name"]));
+    let options = format!("mode = flat_multi_svm\nneutron_net_id = {}", network["name"]);
+    let cluster = unique("test-");
     let as_member = flat_of(&config("demo", &cluster, &options).await, "b");
     assert_eq!(kind(as_member.allocate(&Request::new("s")).await), ErrorKind::Forbidden);
 
@@ -230,6 +231,26 @@ async fn segments_and_bindings_are_neutrons() {
     );
     helper.release("s").await.unwrap();
     assert_eq!(tenant.resources(), before);
+}
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn a_configured_subnet_of_a_routed_network_has_its_own_segment() {
+    let admin = Account::named("admin");
+    let network = admin.create("network", json!({"provider:network_type": "geneve"}));
+    let network = text(&network, "id");
+    let vlan =
+        json!({"network_id": network, "network_type": "vlan", "physical_network": "physnet1"});
+    let vlan = admin.create("segment", vlan);
+    let on_vlan = json!({"segment_id": vlan["id"], "enable_dhcp": false});
+    let subnet = admin.subnet_on(network, "10.0.0.0/24", on_vlan);
+
+    let options = format!("neutron_net_id = {network}\nneutron_subnet_id = {}", subnet["id"]);
+    let helper = managed_of(&config("admin", &unique("test-"), &options).await, "b");
+    let given = helper.allocate(&Request::new("s")).await.unwrap();
+    helper.release("s").await.unwrap();
+    let expected = format!("vlan {} on physnet1", vlan["segmentation_id"]);
+    assert_eq!(given.mode.segment.to_string(), expected);
 }
 
 #[tokio::test]

@@ -48,17 +48,47 @@ async fn a_vlan_is_passed_over_only_if_flat_mode_was_chosen() {
     });
     subnet(&scene.admin, vlan, "10.0.1.0/29");
     let registry = Registry::new(memory()).any_driver().cloud(scene.cloud.clone());
+    let registry = registry.driver("untagged", &[Mode::FlatMultiSvm]);
     let with = |more| {
         let backend = format!("{CLASS}SingleNetworkPlugin\nneutron_net_id = storage\n{more}");
         load_with(&registry, &file(&backend)).unwrap()
     };
     let request = Request::new("s");
-    assert_eq!(kind(flat_of(&with(""), "b").check().await), ErrorKind::Invalid);
-    assert_eq!(kind(flat_of(&with(""), "b").allocate(&request).await), ErrorKind::Invalid);
     flat_of(&with("mode = flat_multi_svm"), "b").allocate(&scene.request("s")).await.unwrap();
-    for more in ["mode = managed_multi_svm", "neutron_physical_net_name = physnet1"] {
+    for more in ["", "mode = managed_multi_svm", "neutron_physical_net_name = physnet1"] {
         let given = managed_of(&with(more), "b").allocate(&request).await.unwrap();
         assert_eq!(given.mode.segment.id(), Some(71));
+    }
+    let untagged = flat_of(&with("share_driver = untagged"), "b");
+    assert_eq!(kind(untagged.check().await), ErrorKind::Invalid);
+    assert_eq!(kind(untagged.allocate(&request).await), ErrorKind::Invalid);
+}
+
+#[tokio::test]
+async fn todays_single_network_plugins_report_their_segment_under_either_label() {
+    let scene = Scene::new("10.0.0.0/29").await;
+    let vlan = json!({
+        "provider:network_type": "vlan", "provider:physical_network": "physnet1",
+        "provider:segmentation_id": 71,
+    });
+    let subnet = subnet(&scene.admin, vlan, "10.0.1.0/29");
+    let ids =
+        format!("neutron_net_id = {}\nneutron_subnet_id = {}", subnet["network_id"], id(&subnet));
+    let bound =
+        format!("{CLASS}BindSingleNetworkPlugin\n{ids}\nneutron_host_id = {}", FakeCloud::HOST);
+    let beside_standalone = format!(
+        "network_api_class = standalone\nstandalone_network_plugin_gateway = 192.0.2.1\n\
+         standalone_network_plugin_mask = 24\nadmin_network_config_group = a\n\
+         [a]\n{CLASS}SingleNetworkPlugin\n{ids}"
+    );
+    let registry = Registry::new(memory()).any_driver().cloud(scene.cloud.clone());
+    for (backend, label) in
+        [(bound + "\nneutron_vnic_type = normal", Label::User), (beside_standalone, Label::Admin)]
+    {
+        let helper = managed_of(&load_with(&registry, &file(&backend)).unwrap(), "b");
+        helper.check().await.unwrap();
+        let given = helper.allocate(&Request::new("s").label(label)).await.unwrap();
+        assert_eq!(given.mode.segment.to_string(), "vlan 71 on physnet1");
     }
 }
 
