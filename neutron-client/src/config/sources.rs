@@ -79,7 +79,9 @@ pub(super) fn from_environment(environment: &Environment) -> Result<CloudBuilder
         matches!(Settings::canonical(key).as_str(), "auth_url" | "auth_type" | "token" | "username")
     });
     let name = environment.get("OS_CLOUD");
-    let from_files = name.is_some() || !describes_a_cloud;
+    // openstacksdk gives the variables' own cloud a name, by which OS_CLOUD can choose it.
+    let own_name = environment.get("OS_CLOUD_NAME").unwrap_or("envvars");
+    let from_files = name.is_some_and(|name| name != own_name) || !describes_a_cloud;
     let mut settings =
         if from_files { Files::search(environment)?.settings(name)? } else { Settings::default() };
     settings.in_environment = !from_files;

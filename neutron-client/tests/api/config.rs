@@ -231,6 +231,16 @@ async fn variables_give_a_named_cloud_only_its_region_and_a_missing_password() {
 }
 
 #[tokio::test]
+async fn os_cloud_can_name_the_cloud_of_the_variables() {
+    let home = home(&[("clouds.yaml", CLOUDS.as_bytes())]);
+    let login = [("OS_AUTH_TYPE", "none"), ("OS_ENDPOINT", "https://neutron.example")];
+    for names in [&[("OS_CLOUD", "envvars")][..], &[("OS_CLOUD", "rc"), ("OS_CLOUD_NAME", "rc")]] {
+        let builder = in_home(&home, &[names, &login].concat()).await.unwrap();
+        assert_eq!(builder.build().await.unwrap().auth_url(), None);
+    }
+}
+
+#[tokio::test]
 async fn an_openrc_file_describes_a_cloud() {
     let vars = [
         ("OS_AUTH_URL", "https://keystone.example"),
