@@ -272,7 +272,7 @@ scalars! {
     Timestamp => "a time", timestamp;
     IpAddr => "an IP address", |text| text.parse().ok();
     IpNet => "a CIDR", |text| text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from));
-    MacAddr => "a MAC address", |text| text.parse().ok();
+    MacAddr => "a MAC address", mac_address;
     ProjectId => "a project id", |text| (!text.is_empty()).then(|| ProjectId::new(text));
 }
 
@@ -284,6 +284,27 @@ pub(crate) fn boolean(text: &str) -> Option<bool> {
     } else {
         among(["false", "no", "off", "0"]).then_some(false)
     }
+}
+
+/// Neutron once stored a MAC address as its user wrote it, in any spelling that netaddr takes:
+/// six, three or two groups that may lack their leading zeros, or twelve bare digits.
+fn mac_address(text: &str) -> Option<MacAddr> {
+    text.parse().ok().or_else(|| {
+        let groups = text.split([':', '-', '.']);
+        let count = Some(groups.clone().count()).filter(|it| matches!(it, 1..=3 | 6))?;
+        let width = 12 / count;
+        let shortest = if count > 2 { 1 } else { width - 1 };
+        let mut number = 0;
+        for group in groups {
+            let is_hex = group.bytes().all(|byte| byte.is_ascii_hexdigit());
+            if !is_hex || !(shortest..=width).contains(&group.len()) {
+                return None;
+            }
+            number = (number << (4 * width)) | u64::from_str_radix(group, 16).ok()?;
+        }
+        let [_, _, octets @ ..] = number.to_be_bytes();
+        Some(octets.into())
+    })
 }
 
 /// A time without a zone is in UTC.

@@ -26,6 +26,21 @@ fn every_spelling_of_a_time_is_the_same_time() {
 }
 
 #[test]
+fn a_mac_address_is_read_in_every_spelling_that_neutron_has_stored() {
+    for mac in
+        ["FA-16-3E-00-0A-01", "fa:16:3e:0:a:1", "fa16.3e00.a01", "fa163e:000a01", "fa163e000a01"]
+    {
+        assert_eq!(
+            decoded(json!({"mac_address": mac})).mac_address.to_string(),
+            "fa:16:3e:00:0a:01"
+        );
+    }
+    for bad in ["1", "10.0.0.1", "fa:16:3e:0:a:+1", "fa:16:3e:0:a:100", "fa16..a01"] {
+        assert!(from_value::<Port>(port(1, json!({"mac_address": bad}))).is_err(), "{bad}");
+    }
+}
+
+#[test]
 fn numbers_booleans_and_nothing_are_read_however_they_are_written() {
     let port = decoded(json!({
         "revision_number": "2", "admin_state_up": "False", "name": 42, "description": null,
