@@ -106,7 +106,7 @@ async fn a_warm_port_that_was_deleted_or_unplugged_is_replaced() {
     filled(&ports, 1).await;
 
     let deleted = world.our_ports().remove(0);
-    world.demo.delete("ports", id(&deleted)).unwrap();
+    world.admin.delete("ports", id(&deleted)).unwrap();
     eventually("there was another", || world.our_ports().len() == 1).await;
     filled(&ports, 1).await;
 

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::security_groups::{self, SECURITY_GROUP};
-use super::{quotas, tags};
+use super::{ports, quotas, tags};
 use crate::account::Caller;
 use crate::call::Reply;
 use crate::error::Result;
@@ -59,6 +59,9 @@ pub(super) fn serve(
     if call.is_write() && !caller.controls(&old) && !evicts {
         let verb = if method == "DELETE" { "delete" } else { "update" };
         return Err(ApiError::forbidden(format!("{verb}_{}", kind.one)));
+    }
+    if evicts {
+        ports::authorize_deletion(caller, &old)?;
     }
     match (method, rest) {
         ("GET", []) => {

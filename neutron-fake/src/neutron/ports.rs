@@ -12,6 +12,7 @@ use super::port_forwardings::PORT_FORWARDING;
 use super::routers::ROUTER;
 use super::security_groups::{self, SECURITY_GROUP};
 use super::{ADMIN_STATE_UP, NAME, NETWORK, PLAIN, QOS_POLICY_ID, binding, ipam, qos, trunks};
+use crate::account::Caller;
 use crate::error::Result;
 use crate::json::Json;
 use crate::kind::{Change, Kind};
@@ -125,6 +126,16 @@ fn authorize(change: &Change<'_>, network: &Value) -> Result {
     }
     let reserved = ["mac_address", "port_security_enabled", "allowed_address_pairs"];
     reserved.into_iter().find(|field| given.has(field)).map_or(Ok(()), refuse)
+}
+
+/// A member may create a port in another service's name, but not delete it while it has that name.
+pub(super) fn authorize_deletion(caller: &Caller, port: &Value) -> Result {
+    let owner = port.text("device_owner");
+    let is_taken = ["compute:", "baremetal:", "manila:"].iter().any(|it| owner.starts_with(it));
+    if is_taken && !caller.is_admin() {
+        return Err(ApiError::forbidden("delete_port"));
+    }
+    Ok(())
 }
 
 fn assign_mac(state: &mut State, change: &Change<'_>, port: &mut Value) -> Result {

@@ -12,6 +12,7 @@ cases!(
     binding_needs_a_role_and_a_known_host,
     port_security_governs_groups_and_address_pairs,
     dns_names_and_dhcp_options_are_kept,
+    a_member_cannot_delete_a_port_that_a_service_has_taken,
 );
 
 async fn no_address_is_given_twice(cloud: Cloud) {
@@ -213,4 +214,17 @@ async fn dns_names_and_dhcp_options_are_kept(cloud: Cloud) {
             "HTTPBadRequest",
         );
     }
+}
+
+async fn a_member_cannot_delete_a_port_that_a_service_has_taken(cloud: Cloud) {
+    let demo = &cloud.demo;
+    let network = demo.create("networks", json!({})).await;
+    let port = demo.port(&network, json!({"device_owner": "compute:kuryr"})).await;
+    let path = format!("ports/{}", id(&port));
+    for next_owner in ["manila:share", "baremetal:none", ""] {
+        let refused = demo.send("DELETE", &path, json!(null)).await;
+        cloud.refused(refused, 403, "PolicyNotAuthorized");
+        demo.update("ports", &port, json!({"device_owner": next_owner})).await;
+    }
+    demo.send("DELETE", &path, json!(null)).await.is(204);
 }
