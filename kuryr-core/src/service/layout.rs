@@ -159,6 +159,10 @@ async fn subnets(neutron: &Neutron, names: &[String]) -> Result<Vec<Subnet>> {
 
 /// Kubernetes and Neutron both hand out addresses of a service subnet, and must never pick the same.
 fn check_range(range: IpNet, subnets: &[Subnet]) -> Result<()> {
+    // A dual-stack cluster may be served in one family. Services of the other get an Event.
+    if subnets.iter().all(|subnet| subnet.cidr.addr().is_ipv4() != range.addr().is_ipv4()) {
+        return Ok(());
+    }
     let Some(subnet) = subnets.iter().find(|subnet| subnet.cidr.contains(&range)) else {
         let cidrs = join(subnets.iter().map(|subnet| subnet.cidr), ", ");
         return Err(Error::invalid(format!(

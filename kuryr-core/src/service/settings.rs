@@ -34,7 +34,7 @@ impl Settings {
     }
 
     /// The ranges that Kubernetes takes cluster IPs from. Each must lie in a service subnet, clear
-    /// of its gateway and its allocation pools.
+    /// of its gateway and its allocation pools, unless its family has no service subnet at all.
     pub fn service_ranges(mut self, ranges: impl IntoIterator<Item = IpNet>) -> Self {
         self.service_ranges = ranges.into_iter().collect();
         self
