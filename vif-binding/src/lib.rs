@@ -85,6 +85,8 @@ pub use netns::Netns;
 pub use neutron_types::{IpNet, MacAddr, NetworkId, PortId, ProjectId};
 #[cfg(any(feature = "ovs", feature = "vhostuser"))]
 pub use ovsdb::OvsdbEndpoint;
+#[cfg(feature = "ovs")]
+pub use ovsdb::SwitchFacts;
 pub use plugged::{Plugged, SocketMode, VhostSocket};
 pub use registry::Binders;
 pub use vif::Vif;

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use super::{Steps, hybrid, veth};
 use crate::netlink::{Netlink, ethtool};
-use crate::ovsdb::{OvsdbEndpoint, Settings, SwitchPort};
+use crate::ovsdb::{OvsdbEndpoint, Settings, SwitchFacts, SwitchPort};
 use crate::{LinkName, Plugged, Result, Vif, device};
 
 /// The binder for `vif_type` `ovs`, under OVN or the Open vSwitch agent: a veth pair whose host
@@ -26,6 +26,12 @@ impl Ovs {
     #[must_use]
     pub fn timeout(self, timeout: Duration) -> Self {
         Self(Settings { timeout, ..self.0 })
+    }
+
+    /// Asks the switch about itself and the bridge. This changes nothing.
+    pub async fn inspect(&self) -> Result<SwitchFacts> {
+        let settings = self.0.clone();
+        crate::turn::unblock(move || settings.connect()?.facts(&settings.bridge)).await
     }
 }
 

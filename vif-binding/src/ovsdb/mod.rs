@@ -1,9 +1,13 @@
 //! As much of Open vSwitch's database protocol (RFC 7047) as it takes to add and remove a port.
 
 mod endpoint;
+#[cfg(feature = "ovs")]
+mod facts;
 mod frame;
 mod rpc;
 mod switch;
 
 pub use endpoint::OvsdbEndpoint;
+#[cfg(feature = "ovs")]
+pub use facts::SwitchFacts;
 pub(crate) use switch::{Settings, SwitchPort};

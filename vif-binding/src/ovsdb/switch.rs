@@ -103,7 +103,7 @@ impl Rows {
 }
 
 /// A connection to a switch's database.
-pub(crate) struct Switch(Connection);
+pub(crate) struct Switch(pub(super) Connection);
 
 impl Switch {
     /// Makes sure that the bridge exists and the name is free or ours. Gives the datapath's type.
@@ -253,11 +253,11 @@ fn columns(wanted: &SwitchPort) -> Value {
     wanted.columns.iter().cloned().collect()
 }
 
-fn named(name: &str) -> Value {
+pub(super) fn named(name: &str) -> Value {
     json!([["name", "==", name]])
 }
 
-fn select(table: &str, conditions: Value, columns: &[&str]) -> Value {
+pub(super) fn select(table: &str, conditions: Value, columns: &[&str]) -> Value {
     json!({"op": "select", "table": table, "where": conditions, "columns": columns})
 }
 
