@@ -1,10 +1,16 @@
-//! What every daemon that holds ports does to start and to stop.
+//! What every daemon does to start, to be watched and to stop.
+
+pub mod control;
+mod logs;
+mod metrics;
+mod monitor;
+pub mod report;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use kuryr_core::Owner;
 use kuryr_core::journal::SqliteJournal;
 use kuryr_core::ports::{Ports, Settings};
@@ -12,9 +18,13 @@ use kuryr_core::source::{HostPorts, PortSource};
 use neutron_client::Cloud;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{info, warn};
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 use vif_binding::{Binders, Ovs, OvsdbEndpoint};
+
+pub use self::metrics::Page;
+pub use self::monitor::{MonitorFlags, Monitored};
+
+/// Where Open vSwitch's packages put its database's socket.
+pub const DEFAULT_OVSDB: &str = "unix:/run/openvswitch/db.sock";
 
 /// Within the ten seconds that container engines allow between SIGTERM and SIGKILL.
 const SETTLE_WITHIN: Duration = Duration::from_secs(8);
@@ -35,18 +45,21 @@ pub struct PortFlags {
     pub state_dir: Option<PathBuf>,
 
     /// Open vSwitch's database: unix:PATH or tcp:HOST:PORT
-    #[arg(long, value_name = "ADDRESS", default_value = "unix:/run/openvswitch/db.sock")]
+    #[arg(long, value_name = "ADDRESS", default_value = DEFAULT_OVSDB)]
     pub ovsdb: OvsdbEndpoint,
 
     /// Ports to keep ready in each pool; 0 turns pools off
     #[arg(long, value_name = "N", default_value_t = Settings::DEFAULT_WARM)]
     pub warm: usize,
+
+    /// Health and metrics.
+    #[command(flatten)]
+    pub monitor: MonitorFlags,
 }
 
 impl PortFlags {
     /// The owner of whatever the daemon called `name` makes.
     pub fn owner(&self, name: &str) -> Result<Owner> {
-        let host_name = || rustix::system::uname().nodename().to_string_lossy().into_owned();
         Ok(Owner::daemon(&self.cluster, &self.host.clone().unwrap_or_else(host_name), name)?)
     }
 
@@ -73,13 +86,20 @@ impl PortFlags {
     }
 }
 
-/// Runs a daemon on one thread, with logs on standard error as `RUST_LOG` says.
+/// This machine's name.
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+/// Runs a daemon on one thread, with logs on standard error.
 pub fn main(daemon: impl Future<Output = Result<()>>) -> ExitCode {
+    // A daemon that has lost a task would look healthy and do nothing. A crash is always safe.
+    std::panic::set_hook(Box::new(|panic| {
+        eprintln!("error: {panic}");
+        std::process::exit(101);
+    }));
     let run = || {
-        let targets = std::env::var("RUST_LOG").unwrap_or_else(|_| "info".into());
-        let targets: Targets = targets.parse().context("cannot read RUST_LOG")?;
-        let logs = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
-        tracing_subscriber::registry().with(logs).with(targets).try_init()?;
+        logs::start()?;
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(daemon)
     };
     match run() {

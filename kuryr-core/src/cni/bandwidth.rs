@@ -3,7 +3,7 @@
 //! A node has one policy for each project and pair of limits, shared by all its ports that ask for
 //! them. The name states the limits, so the policies need no journal.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use neutron_client::neutron::{
@@ -15,7 +15,7 @@ use tracing::{debug, info};
 
 use super::{Bandwidth, Limit};
 use crate::ports::{PortSpec, Ports};
-use crate::{Error, ErrorKind, Owner, Result};
+use crate::{Error, Owner, Result};
 
 const PREFIX: &str = "kuryr-bandwidth";
 
@@ -113,16 +113,15 @@ impl Policies {
         let exists = |id: &QosPolicyId| ours.iter().any(|it| it.id == *id);
         self.known().retain(|_, (id, asked)| *asked >= started || exists(id));
 
-        let held = self.ports.leases(|_, _| true).into_iter().map(|lease| lease.spec);
-        let specs = held.chain(self.ports.pools().into_iter().map(|pool| pool.spec));
-        let used: HashSet<_> = specs.filter_map(|spec| spec.qos_policy).collect();
-        for QosPolicy { id, .. } in ours.into_iter().filter(|it| !used.contains(&it.id)) {
+        for QosPolicy { id, .. } in ours {
             let _turn = self.turn.lock().await;
             let grace = self.ports.audit_interval();
-            self.known().retain(|_, (known, asked)| *known != id || asked.elapsed() < grace);
-            if self.known().values().any(|(known, _)| *known == id) {
+            let is_recent = |(known, asked): &(_, Instant)| *known == id && asked.elapsed() < grace;
+            let is_wanted = self.ports.wants(|spec| spec.qos_policy == Some(id));
+            if is_wanted || self.known().values().any(is_recent) {
                 continue;
             }
+            self.known().retain(|_, (known, _)| *known != id);
             // Neutron refuses while any port has it, such as one that was recovered.
             match api.delete(id).await {
                 Ok(_) => info!(policy = %id, "deleted a QoS policy that no port has"),
@@ -139,9 +138,11 @@ impl Policies {
 }
 
 fn explain(error: Error) -> Error {
-    match error.kind() {
-        ErrorKind::Forbidden => error.within("a bandwidth limit needs the admin role"),
-        ErrorKind::NotFound => error.within("a bandwidth limit needs Neutron's qos extension"),
+    match error.cloud_error().and_then(neutron_client::Error::status) {
+        Some(403) => error.within("a bandwidth limit needs the admin role"),
+        Some(404) => {
+            Error::invalid("a bandwidth limit needs Neutron's qos extension").caused_by(error)
+        }
         _ => error.within("cannot make the QoS policy for a bandwidth limit"),
     }
 }

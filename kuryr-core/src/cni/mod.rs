@@ -32,6 +32,8 @@
 mod add;
 mod bandwidth;
 mod plugin;
+#[cfg(test)]
+mod properties;
 mod remove;
 mod reply;
 mod request;
@@ -45,7 +47,7 @@ use std::time::Duration;
 
 use neutron_client::{Cloud, Neutron};
 use serde_json::Value;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 use tracing::{Instrument, debug, info, info_span, warn};
 
 use self::bandwidth::Policies;
@@ -61,10 +63,7 @@ pub use self::server::Server;
 pub use self::workload::{Attachment, Bandwidth, Limit, PodRef, Workload};
 use crate::placement::Resolver;
 use crate::ports::{Lease, Ports};
-use crate::{Error, Owner, Result};
-
-/// The longest that any call but an ADD waits for Neutron.
-const BRIEFLY: Duration = Duration::from_secs(3);
+use crate::{Owner, Result};
 
 /// What an operator may choose for a [`Node`].
 #[derive(Debug, Clone)]
@@ -182,23 +181,14 @@ impl Host {
             Request::Check(add) => self.check(&add).await?,
             Request::Del(workload, netns) => self.del(&workload, netns.as_deref()).await?,
             Request::Gc { network, valid } => self.gc(&network, valid.as_deref()).await?,
-            Request::Status => self.status().await?,
+            Request::Status => {
+                self.ports
+                    .probe(&self.neutron)
+                    .await
+                    .map_err(|why| Code::Unavailable.because(why))?;
+            }
         }
         Ok(None)
-    }
-
-    /// An ADD can be served from a warm port, or by a Neutron that answers.
-    async fn status(&self) -> Result<(), Failure> {
-        if self.ports.pools().iter().any(|pool| pool.ready > 0) {
-            return Ok(());
-        }
-        let filter = neutron_client::neutron::NetworkFilter::new().name("kuryr-status");
-        let error = match timeout(BRIEFLY, self.neutron.networks().list_all(&filter)).await {
-            Ok(Ok(_)) => return Ok(()),
-            Ok(Err(error)) => error.into(),
-            Err(_) => Error::timed_out("asking Neutron", BRIEFLY),
-        };
-        Err(Code::Unavailable.because(error.within("no port is warm, and none can be made")))
     }
 
     fn attachments(&self) -> Vec<Attachment> {

@@ -1,6 +1,7 @@
 //! DEL and GC. Neither depends on Neutron.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use neutron_types::PortId;
 use tokio::time::{sleep, timeout};
@@ -8,9 +9,12 @@ use tracing::{debug, info, warn};
 use vif_binding::{Netns, Presence};
 
 use super::request::Valid;
-use super::{BRIEFLY, Host, Workload};
+use super::{Host, Workload};
 use crate::Result;
 use crate::ports::Lease;
+
+/// The longest that a DEL waits for Neutron, which it does only after the journal was lost.
+const BRIEFLY: Duration = Duration::from_secs(3);
 
 /// DELs that came after the journal was lost and before their ports were found again: each
 /// attachment's key, and the port whose link the container had.

@@ -142,14 +142,20 @@ impl Driver {
             return Reply::too_large();
         }
         debug!(call = path, "Docker calls");
-        let (status, error) = match self.dispatch(path.trim_start_matches('/'), body).await {
-            Ok(Ok(reply)) => return Reply { status: 200, body: reply.to_string() },
+        let started = tokio::time::Instant::now();
+        let outcome = self.dispatch(path.trim_start_matches('/'), body).await;
+        let seconds = started.elapsed().as_secs_f64();
+        let (status, error) = match outcome {
+            Ok(Ok(reply)) => {
+                debug!(call = path, seconds, "answered");
+                return Reply { status: 200, body: reply.to_string() };
+            }
             // Under any other status Docker puts the name of the call before the message.
             Ok(Err(error)) => (200, error),
             Err(Refusal(status, error)) => (status, error),
         };
         let line = format!("{error:#}");
-        warn!(call = path, error = line, "a call failed");
+        warn!(call = path, seconds, error = line, "a call failed");
         Reply::failure(status, &line)
     }
 

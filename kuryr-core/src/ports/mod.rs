@@ -10,6 +10,7 @@
 
 mod audit;
 mod claim;
+mod garbage;
 mod pool;
 mod record;
 mod settings;
@@ -27,6 +28,7 @@ use tokio::time::{Instant, timeout};
 use vif_binding::{Binder, Plugged, Presence};
 
 use self::claim::{Claim, Origin};
+pub use self::garbage::{Garbage, Reason};
 use self::record::{Record, Role};
 pub use self::settings::Settings;
 use self::shared::Shared;
@@ -137,6 +139,10 @@ impl Ports {
             }
             self.0.save().await?;
             undo.0 = None;
+            if claim.origin != Origin::Held {
+                let origin = if claim.origin == Origin::Warm { "warm" } else { "cold" };
+                tracing::debug!(holder, port = %lease.port.id, origin, "handed out a port");
+            }
             if claim.origin != Origin::Held && !spec.needs_own_port() && spec.pinned().count() == 0
             {
                 self.0.edit(|table| table.expect_demand(spec.pool_key(), false, Instant::now()));

@@ -34,7 +34,9 @@ async fn run(flags: Flags) -> Result<()> {
     let driver = Driver::open(&cloud, ports.clone(), Config::new(owner.clone())).await?;
 
     // Before any work starts: of two daemons with one name, only the first may touch its ports.
-    let server = Server::bind(Server::plugin_path(&flags.name)).await?;
+    let socket = Server::plugin_path(&flags.name);
+    let server = Server::bind(&socket).await?;
+    let _control = flags.ports.control(&cloud, &owner, &ports, &socket).await?;
     tokio::spawn(driver.run());
     info!(%owner, "serving Docker");
     server.serve(driver, stop).await?;

@@ -69,6 +69,7 @@ async fn run(flags: Flags) -> Result<()> {
         };
     let node = Node::new(&cloud, ports.clone(), resolver, Config::new(owner.clone()))?;
 
+    let _control = flags.ports.control(&cloud, &owner, &ports, &flags.socket).await?;
     let server = Server::bind(&flags.socket).await?;
     tokio::spawn(node.run());
     for task in work {

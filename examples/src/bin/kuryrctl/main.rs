@@ -1,7 +1,9 @@
 //! The operator's tool. Each subcommand is a module with its `Args` or `Command` and a `run`.
 
+mod daemons;
 mod doctor;
 mod plan;
+mod ports;
 
 use std::fmt::Display;
 use std::io::Write;
@@ -28,6 +30,10 @@ enum Command {
     Doctor(doctor::Command),
     /// Print the load balancers that Services would get, without a cloud or a cluster
     Plan(plan::Args),
+    /// Show the attachments and warm pools of this host's daemons
+    Status(daemons::Choice),
+    /// Have this host's daemons delete the ports that no workload has
+    Gc(ports::GcArgs),
 }
 
 /// How a subcommand prints its result.
@@ -55,6 +61,8 @@ async fn main() -> ExitCode {
     let outcome = match command {
         Command::Doctor(command) => doctor::run(command, output).await,
         Command::Plan(args) => plan::run(args, output),
+        Command::Status(choice) => ports::status(&choice, output),
+        Command::Gc(args) => ports::gc(&args, output),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("kuryrctl: {error:#}");

@@ -1,6 +1,7 @@
 //! `kuryrctl doctor`: checks that change nothing, each with the remedy for what it finds.
 
 mod cloud;
+mod host;
 
 use std::fmt::{self, Display};
 use std::process::ExitCode;
@@ -14,11 +15,14 @@ use crate::Output;
 pub(crate) enum Command {
     /// Log in, and check endpoints, extensions, rights and quotas. Exits 0 if Neutron answers
     Cloud(cloud::Args),
+    /// Check privileges, the kernel, the switch, the agent and the daemons of this host
+    Host(host::Args),
 }
 
 pub(crate) async fn run(command: Command, output: Output) -> Result<ExitCode> {
     let checks = match command {
         Command::Cloud(args) => cloud::examine(args).await,
+        Command::Host(args) => host::examine(args).await,
     };
     let ok = checks.iter().all(|check| check.status != Status::Failed);
     output.print(&Report { version: 1, ok, checks })?;

@@ -1,0 +1,72 @@
+//! Health and metrics over HTTP, for any daemon.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use axum::Router;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use axum::routing::get;
+use kuryr_core::async_trait;
+use tokio::net::TcpListener;
+use tracing::info;
+
+use super::Page;
+
+/// What a daemon tells of itself, beyond the events that it logs.
+#[async_trait]
+pub trait Monitored: Send + Sync + 'static {
+    /// Fails, with the reason, if the daemon cannot do its work now.
+    async fn ready(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Adds the daemon's own gauges.
+    fn measure(&self, _page: &mut Page) {}
+}
+
+/// For a daemon that has nothing to add.
+impl Monitored for () {}
+
+/// The flag that turns the endpoints on.
+#[derive(Debug, clap::Args)]
+pub struct MonitorFlags {
+    /// Serve /healthz, /readyz and /metrics over HTTP here, such as 127.0.0.1:9780
+    #[arg(long, value_name = "IP:PORT")]
+    pub monitor: Option<SocketAddr>,
+}
+
+impl MonitorFlags {
+    /// Serves the endpoints until the process ends, if the flag was given.
+    pub async fn serve(&self, daemon: Arc<dyn Monitored>) -> Result<()> {
+        let Some(address) = self.monitor else { return Ok(()) };
+        let listener = TcpListener::bind(address).await;
+        let listener = listener.with_context(|| format!("cannot listen on {address}"))?;
+        info!(address = %listener.local_addr()?, "serving health and metrics");
+        tokio::spawn(axum::serve(listener, routes(daemon)).into_future());
+        Ok(())
+    }
+}
+
+pub(super) fn routes(daemon: Arc<dyn Monitored>) -> Router {
+    Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(ready))
+        .route("/metrics", get(metrics))
+        .with_state(daemon)
+}
+
+async fn ready(State(daemon): State<Arc<dyn Monitored>>) -> impl IntoResponse {
+    match daemon.ready().await {
+        Ok(()) => (StatusCode::OK, "ok\n".into()),
+        Err(error) => (StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}\n")),
+    }
+}
+
+async fn metrics(State(daemon): State<Arc<dyn Monitored>>) -> impl IntoResponse {
+    let mut page = Page::new();
+    daemon.measure(&mut page);
+    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page.into_text())
+}
