@@ -2,6 +2,7 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod cni;
 mod docker;
 mod kubernetes;
 mod load_balancers;

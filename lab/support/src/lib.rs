@@ -6,6 +6,7 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod account;
+mod cni;
 mod docker;
 mod kube;
 mod plugin;
@@ -16,6 +17,7 @@ mod vm;
 use std::time::{Duration, Instant};
 
 pub use account::Account;
+pub use cni::{CniNode, Sandbox, stock_plugin};
 pub use docker::{Docker, IMAGE};
 pub use kube::{Kube, KubeCloud, Programs, StubKube};
 pub use plugin::Plugin;

@@ -33,6 +33,7 @@ impl Plugin {
             (unique("kuryr-"), TempDir::new().unwrap(), Proxy::to_neutron());
         let mut command = Command::new(program);
         command.args(["--name", &name, "--ovsdb", &ovsdb()]).args(flags.split_whitespace());
+        command.env("KURYR_CONTROL_DIR", directory.path().join("control"));
         command.arg("--state-dir").arg(directory.path().join("state"));
         command
             .env_remove("OS_CLOUD")
@@ -63,6 +64,11 @@ impl Plugin {
     /// Where it listens.
     pub fn socket(&self) -> String {
         format!("/run/docker/plugins/{}.sock", self.name)
+    }
+
+    /// Its `KURYR_CONTROL_DIR`, in which `kuryrctl` finds it and no other daemon.
+    pub fn control_dir(&self) -> PathBuf {
+        self.directory.path().join("control")
     }
 
     /// Its `--state-dir`.
