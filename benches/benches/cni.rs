@@ -1,0 +1,163 @@
+//! A warm ADD and its DEL beside the stock `bridge` plugin's, the cost of an ADD as attachments
+//! grow, and the daemon's memory.
+//!
+//! `cargo bench -p kuryr-benches --bench cni`, as root. Every time is that of a whole plugin
+//! process, in a fresh namespace, and each pair is timed by turns. It runs against neutron-fake in
+//! a namespace of its own. Under `lab/lab exec` it also compares on the real Neutron and Open
+//! vSwitch. `ROUNDS` and `MANY` change the sizes, and `TMPDIR` the journal's disk.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use lab_support::{Account, CniNode, Sandbox, attempt, eventually, stock_plugin, unique};
+use neutron_fake::FakeCloud;
+use serde_json::{Value, json};
+use vif_binding::Netns;
+
+const WARM: u64 = 4;
+
+/// A plugin with its configuration, and the times that it has taken.
+struct Side<'a> {
+    plugin: PathBuf,
+    config: Value,
+    node: Option<&'a CniNode>,
+    adds: Vec<Duration>,
+    dels: Vec<Duration>,
+}
+
+impl<'a> Side<'a> {
+    fn of(node: &'a CniNode, subnet: &Value) -> Self {
+        let config = node.config(&subnet["id"]);
+        Self { plugin: node.plugin(), config, node: Some(node), adds: vec![], dels: vec![] }
+    }
+
+    fn stock(bridge: &str, leases: &Path) -> Self {
+        let ipam = json!({
+            "type": "host-local", "subnet": "10.58.0.0/24", "dataDir": leases,
+            "routes": [{"dst": "0.0.0.0/0"}],
+        });
+        let config = json!({
+            "cniVersion": "1.0.0", "name": "stock", "type": "bridge", "bridge": bridge, "ipam": ipam,
+        });
+        Self { plugin: stock_plugin("bridge"), config, node: None, adds: vec![], dels: vec![] }
+    }
+
+    fn time(&self, command: &str, sandbox: &Sandbox) -> Result<Duration> {
+        let started = Instant::now();
+        let outcome = sandbox.cni(&self.plugin, command, "eth0", &self.config);
+        outcome.map(|_| started.elapsed()).map_err(|error| anyhow!("{command}: {error}"))
+    }
+
+    /// Until the pool is full again and nothing is being deleted.
+    fn rest(&self) {
+        let Some(node) = self.node else { return };
+        node.wait_until_warm(WARM);
+        eventually("the node was at rest", || node.report("status")["deleting"] == 0);
+    }
+
+    fn start(&self, count: usize) -> Result<Vec<Sandbox>> {
+        let start = |_| {
+            let sandbox = Sandbox::create();
+            self.time("ADD", &sandbox).map(|_| sandbox)
+        };
+        (0..count).map(start).collect()
+    }
+}
+
+/// The first round fills the pool or makes the bridge, and is not counted.
+fn by_turns(sides: &mut [Side; 2], rounds: usize) -> Result<()> {
+    for round in 0..=rounds {
+        for turn in [round % 2, 1 - round % 2] {
+            let (side, sandbox) = (&mut sides[turn], Sandbox::create());
+            let add = side.time("ADD", &sandbox)?;
+            let del = side.time("DEL", &sandbox)?;
+            if round > 0 {
+                side.adds.push(add);
+                side.dels.push(del);
+            }
+            sides.iter().for_each(Side::rest);
+        }
+    }
+    Ok(())
+}
+
+fn row(what: &str, times: [&[Duration]; 2], target: &str) {
+    let [ours, peer] = times.map(|times| {
+        let mut times = times.to_vec();
+        times.sort();
+        times[times.len() / 2].as_secs_f64() * 1000.0
+    });
+    println!("{what:44} {ours:7.1} ms {peer:7.1} ms {:6.2}x  {target}", ours / peer);
+}
+
+fn beside_stock(place: &str, node: &CniNode, subnet: &Value, rounds: usize) -> Result<()> {
+    let (bridge, leases) = (unique("stock"), tempfile::tempdir()?);
+    let mut sides = [Side::of(node, subnet), Side::stock(&bridge, leases.path())];
+    let outcome = by_turns(&mut sides, rounds);
+    let _ = attempt(&["ip", "link", "delete", &bridge]);
+    outcome?;
+    let [ours, stock] = &sides;
+    row(&format!("{place}: ADD, beside bridge"), [&ours.adds, &stock.adds], "at most 1.25x");
+    row(&format!("{place}: DEL, beside bridge"), [&ours.dels, &stock.dels], "at most 1.25x");
+    Ok(())
+}
+
+fn on_fake(program: &Path, rounds: usize, many: usize) -> Result<()> {
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    let fake = runtime.block_on(FakeCloud::start());
+    let start = || {
+        let demo = fake.account("demo");
+        let network = demo.create("networks", json!({}))?;
+        let fields = json!({"network_id": network["id"], "cidr": "10.57.0.0/20", "ip_version": 4});
+        let mut command = Command::new(program);
+        command.env_clear().envs(fake.account("admin").env());
+        command.args(["--host", FakeCloud::HOST, "--warm", &WARM.to_string()]);
+        anyhow::Ok((CniNode::start(command), demo.create("subnets", fields)?))
+    };
+    let ((full, full_subnet), (light, light_subnet)) = (start()?, start()?);
+    beside_stock("fake", &light, &light_subnet, rounds)?;
+
+    let mut sides = [Side::of(&full, &full_subnet), Side::of(&light, &light_subnet)];
+    let _running = (sides[0].start(many)?, sides[1].start(many / 10)?);
+    sides.iter().for_each(Side::rest);
+    by_turns(&mut sides, rounds)?;
+    let what = format!("fake: ADD with {many} attached, beside {}", many / 10);
+    row(&what, [&sides[0].adds, &sides[1].adds], "no growth");
+    let (what, memory) = (format!("fake: peak memory with {many}"), full.daemon.peak_memory());
+    println!("{what:44} {:7.1} MiB{:20}under 40 MiB", memory as f64 / 1024.0, "");
+    Ok(())
+}
+
+/// Builds the programs in this benchmark's own profile, and gives the path of `kuryr-node`.
+fn build() -> Result<PathBuf> {
+    let profile = if cfg!(debug_assertions) { "dev" } else { "release" };
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["build", "-p", "kuryr-drivers", "--message-format=json", "--profile", profile]);
+    cargo.args(["--bin", "kuryr-node", "--bin", "kuryr-cni", "--bin", "kuryrctl"]);
+    let output = cargo.stderr(std::process::Stdio::inherit()).output()?;
+    ensure!(output.status.success(), "the programs do not build");
+    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();
+    let mut programs =
+        messages.flatten().filter_map(|it| it["executable"].as_str().map(PathBuf::from));
+    programs.find(|it| it.ends_with("kuryr-node")).context("cargo names no kuryr-node")
+}
+
+fn main() -> Result<()> {
+    let size = |name, usual| std::env::var(name).map_or(Ok(usual), |it| it.parse::<usize>());
+    let (rounds, many, program) = (size("ROUNDS", 40)?.max(1), size("MANY", 250)?, build()?);
+    println!("medians of {rounds} rounds");
+    if std::env::var_os("LAB_DIR").is_some() {
+        let demo = Account::named("demo");
+        let subnet = demo.subnet("10.57.0.0/24", json!({}));
+        beside_stock(
+            "lab",
+            &CniNode::on_lab(&program, &format!("--warm {WARM}")),
+            &subnet,
+            rounds,
+        )?;
+    }
+    Netns::create()?.run(|| on_fake(&program, rounds, many))?
+}
