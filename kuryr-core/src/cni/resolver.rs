@@ -123,7 +123,7 @@ impl SubnetResolver {
     }
 
     async fn refresh(&self, Known { choice, placement: old, .. }: Known) -> Result<()> {
-        if !self.ports.pools().iter().any(|pool| pool.spec.network == old.spec.network) {
+        if !self.ports.wants(|spec| spec.network == old.spec.network) {
             return self.store(&choice, None).await;
         }
         let new = self.look_up(&choice).await?;
