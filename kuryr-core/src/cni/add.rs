@@ -97,10 +97,10 @@ impl Host {
         let Some(previous) = &add.previous else {
             return Err(Code::Configuration.because("CHECK needs a prevResult"));
         };
-        let lease = self.lease(&add.workload).ok_or_else(|| {
+        let netns = open(&add.netns)?;
+        let lease = self.reclaim(&add.workload, &netns).await?.ok_or_else(|| {
             Code::UnknownContainer.because(format!("the container was given no interface {name}"))
         })?;
-        let netns = open(&add.netns)?;
 
         let mut config = InterfaceConfig::new(name.clone());
         for ip in lease.port.addresses.iter().map(|address| address.ip) {

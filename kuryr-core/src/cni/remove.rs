@@ -54,6 +54,21 @@ impl Host {
         self.lease_on(port, &workload.key())
     }
 
+    /// The workload's port, and if that was recovered without a name, gives it its name back.
+    pub(super) async fn reclaim(
+        &self,
+        workload: &Workload,
+        netns: &Netns,
+    ) -> Result<Option<Lease>> {
+        if self.lease(workload).is_none()
+            && let Some(port) = netns.interface(&workload.interface).await?.and_then(|it| it.port)
+            && let Some(lease) = self.lease_on(port, &workload.key())
+        {
+            self.ports.transfer(&lease.holder, &workload.holder()).await?;
+        }
+        Ok(self.lease(workload))
+    }
+
     /// The lease on `port`, unless it is another attachment's.
     fn lease_on(&self, port: PortId, key: &str) -> Option<Lease> {
         let lease = self.ports.leases(|_, it| it.id == port).pop();

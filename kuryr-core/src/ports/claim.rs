@@ -6,12 +6,15 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::PortSpec;
-use super::record::{Record, Role};
+use super::record::{Record, Role, Step};
 use super::table::{Failure, Table};
 use crate::{Error, ErrorKind, Result};
 
 /// Long enough for a waiting workload to take what a pool gave up for it.
 const REFILL_PAUSE: Duration = Duration::from_secs(20);
+
+/// Long enough for a link to be moved. Writing the label meanwhile would slow that down.
+const LABEL_DELAY: Duration = Duration::from_millis(100);
 
 /// A workload's stake in one record, which may not be a usable port yet.
 #[derive(Debug)]
@@ -57,6 +60,11 @@ impl Table {
         };
         self.assign(&name, role);
         self.want(&name, spec.clone());
+        if let Some(entry) = self.entries.get_mut(&name)
+            && entry.record.next_step(self.settings.label_ports) == Some(Step::Label)
+        {
+            entry.retry_at = Some(Instant::now() + LABEL_DELAY);
+        }
         Poll::Ready(Ok(self.stake(name, if is_ready { Origin::Warm } else { Origin::Cold })))
     }
 

@@ -111,6 +111,30 @@ fn with_the_journal_lost_attachments_are_known_again_and_no_del_is_lost() {
 
 #[test]
 #[ignore = "needs root"]
+fn a_port_that_was_never_labelled_is_known_by_its_link() {
+    on_own_host(async |mut world| {
+        let node = start(&world, warm(2)).await;
+        let [first, checked, deleted] = ["first", "checked", "deleted"].map(Container::new);
+        first.add(&node).await;
+        filled(node.ports(), 2).await;
+        world.fake.on("PUT /v2.0/ports/*").always().inject(Fault::Fail(503));
+        let kept = json!({"prevResult": checked.add(&node).await});
+        deleted.add(&node).await;
+        node.crash().await;
+        world.lose_journal();
+
+        let node = start(&world, warm(0)).await;
+        node.ports().audit().await.unwrap();
+        assert_eq!(node.attachments().len(), 1);
+        checked.call(&node, "CHECK", kept).await.unwrap();
+        assert_eq!(node.attachments().len(), 2);
+        deleted.del(&node).await;
+        assert_eq!(deleted.link().await, None);
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
 fn after_a_reboot_a_container_starts_again_and_the_old_ports_go() {
     on_own_host(async |world| {
         let node = start(&world, warm(1)).await;
