@@ -11,7 +11,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use lab_support::{Account, CniNode, Sandbox, attempt, eventually, stock_plugin, unique};
+use lab_support::{Account, CniNode, Sandbox, eventually, stock_plugin};
 use neutron_fake::FakeCloud;
 use serde_json::{Value, json};
 use vif_binding::Netns;
@@ -22,32 +22,36 @@ const WARM: u64 = 4;
 struct Side<'a> {
     plugin: PathBuf,
     config: Value,
+    /// Where the plugin runs.
+    host: Netns,
     node: Option<&'a CniNode>,
     adds: Vec<Duration>,
     dels: Vec<Duration>,
 }
 
 impl<'a> Side<'a> {
-    fn of(node: &'a CniNode, subnet: &Value) -> Self {
-        let config = node.config(&subnet["id"]);
-        Self { plugin: node.plugin(), config, node: Some(node), adds: vec![], dels: vec![] }
+    fn of(node: &'a CniNode, subnet: &Value) -> Result<Self> {
+        let (plugin, config, host) = (node.plugin(), node.config(&subnet["id"]), Netns::current()?);
+        Ok(Self { plugin, config, host, node: Some(node), adds: vec![], dels: vec![] })
     }
 
-    fn stock(bridge: &str, leases: &Path) -> Self {
-        let ipam = json!({
-            "type": "host-local", "subnet": "10.58.0.0/24", "dataDir": leases,
-            "routes": [{"dst": "0.0.0.0/0"}],
-        });
+    /// Like ours, it gives the container an address and a default route through a gateway.
+    fn stock(leases: &Path) -> Result<Self> {
         let config = json!({
-            "cniVersion": "1.0.0", "name": "stock", "type": "bridge", "bridge": bridge, "ipam": ipam,
+            "cniVersion": "1.0.0", "name": "stock", "type": "bridge", "isDefaultGateway": true,
+            "ipam": {"type": "host-local", "subnet": "10.58.0.0/24", "dataDir": leases},
         });
-        Self { plugin: stock_plugin("bridge"), config, node: None, adds: vec![], dels: vec![] }
+        let (plugin, host) = (stock_plugin("bridge"), Netns::create()?);
+        Ok(Self { plugin, config, host, node: None, adds: vec![], dels: vec![] })
     }
 
     fn time(&self, command: &str, sandbox: &Sandbox) -> Result<Duration> {
-        let started = Instant::now();
-        let outcome = sandbox.cni(&self.plugin, command, "eth0", &self.config);
-        outcome.map(|_| started.elapsed()).map_err(|error| anyhow!("{command}: {error}"))
+        let (plugin, config) = (&self.plugin, &self.config);
+        self.host.run(|| {
+            let started = Instant::now();
+            let outcome = sandbox.cni(plugin, command, "eth0", config);
+            outcome.map(|_| started.elapsed()).map_err(|error| anyhow!("{command}: {error}"))
+        })?
     }
 
     /// Until the pool is full again and nothing is being deleted.
@@ -93,11 +97,9 @@ fn row(what: &str, times: [&[Duration]; 2], target: &str) {
 }
 
 fn beside_stock(place: &str, node: &CniNode, subnet: &Value, rounds: usize) -> Result<()> {
-    let (bridge, leases) = (unique("stock"), tempfile::tempdir()?);
-    let mut sides = [Side::of(node, subnet), Side::stock(&bridge, leases.path())];
-    let outcome = by_turns(&mut sides, rounds);
-    let _ = attempt(&["ip", "link", "delete", &bridge]);
-    outcome?;
+    let leases = tempfile::tempdir()?;
+    let mut sides = [Side::of(node, subnet)?, Side::stock(leases.path())?];
+    by_turns(&mut sides, rounds)?;
     let [ours, stock] = &sides;
     row(&format!("{place}: ADD, beside bridge"), [&ours.adds, &stock.adds], "at most 1.25x");
     row(&format!("{place}: DEL, beside bridge"), [&ours.dels, &stock.dels], "at most 1.25x");
@@ -120,7 +122,7 @@ fn on_fake(program: &Path, rounds: usize, many: usize) -> Result<()> {
     let ((full, full_subnet), (light, light_subnet)) = (start()?, start()?);
     beside_stock("fake", &light, &light_subnet, rounds)?;
 
-    let mut sides = [Side::of(&full, &full_subnet), Side::of(&light, &light_subnet)];
+    let mut sides = [Side::of(&full, &full_subnet)?, Side::of(&light, &light_subnet)?];
     let _running = (sides[0].start(many)?, sides[1].start(many / 10)?);
     sides.iter().for_each(Side::rest);
     by_turns(&mut sides, rounds)?;
