@@ -137,7 +137,8 @@ fn on_fake(program: &Path, rounds: usize, many: usize) -> Result<()> {
 fn build() -> Result<PathBuf> {
     let profile = if cfg!(debug_assertions) { "dev" } else { "release" };
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "-p", "kuryr-drivers", "--message-format=json", "--profile", profile]);
+    cargo.args(["build", "-p", "kuryr-drivers", "--profile", profile]);
+    cargo.arg("--message-format=json-render-diagnostics");
     cargo.args(["--bin", "kuryr-node", "--bin", "kuryr-cni", "--bin", "kuryrctl"]);
     let output = cargo.stderr(std::process::Stdio::inherit()).output()?;
     ensure!(output.status.success(), "the programs do not build");
