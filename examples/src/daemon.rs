@@ -18,7 +18,7 @@ use kuryr_core::source::{HostPorts, PortSource};
 use neutron_client::Cloud;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{info, warn};
-use vif_binding::{Binders, Ovs, OvsdbEndpoint};
+use vif_binding::{Binders, Exec, Ovs, OvsdbEndpoint};
 
 pub use self::metrics::Page;
 pub use self::monitor::{MonitorFlags, Monitored};
@@ -52,6 +52,13 @@ pub struct PortFlags {
     #[arg(long, value_name = "N", default_value_t = Settings::DEFAULT_WARM)]
     pub warm: usize,
 
+    /// A vendor's binding script, named after the vif_type that it plugs. Repeatable
+    #[arg(long = "binding-script", value_name = "PATH")]
+    pub scripts: Vec<PathBuf>,
+
+    #[arg(skip)]
+    pub active_within: Option<Duration>,
+
     /// Health and metrics.
     #[command(flatten)]
     pub monitor: MonitorFlags,
@@ -63,9 +70,21 @@ impl PortFlags {
         Ok(Owner::daemon(&self.cluster, &self.host.clone().unwrap_or_else(host_name), name)?)
     }
 
+    /// What plugs the ports that are bound to this host.
+    pub fn binders(&self) -> Result<Binders> {
+        let mut binders = Binders::new().with(Ovs::new(self.ovsdb.clone()));
+        for script in &self.scripts {
+            let vif_type = script.file_name().unwrap_or_default().to_string_lossy();
+            binders = binders.with(Exec::new(script.parent().unwrap_or(script), &vif_type)?);
+        }
+        Ok(binders)
+    }
+
     /// The daemon's ports, as its journal left them.
     pub async fn open(&self, cloud: &Cloud, owner: &Owner, settings: Settings) -> Result<Ports> {
-        self.open_with(HostPorts::new(cloud.neutron()?, owner.clone())?, owner, settings).await
+        let source = HostPorts::new(cloud.neutron()?, owner.clone())?;
+        let source = self.active_within.into_iter().fold(source, HostPorts::active_within);
+        self.open_with(source, owner, settings).await
     }
 
     /// The same, from a source of the caller's choice.
@@ -77,12 +96,7 @@ impl PortFlags {
     ) -> Result<Ports> {
         let usual = || PathBuf::from("/var/lib/kuryr").join(owner.instance());
         let journal = SqliteJournal::open(self.state_dir.clone().unwrap_or_else(usual)).await?;
-        Ok(Ports::open(source, self.binders(), journal, settings.warm(self.warm)).await?)
-    }
-
-    /// What plugs the ports that are bound to this host.
-    pub fn binders(&self) -> Binders {
-        Binders::new().with(Ovs::new(self.ovsdb.clone()))
+        Ok(Ports::open(source, self.binders()?, journal, settings.warm(self.warm)).await?)
     }
 }
 

@@ -5,10 +5,10 @@ use std::fmt;
 
 use neutron_client::api::Listable;
 use neutron_client::neutron::{
-    Network, NetworkFilter, QosPolicy, QosPolicyFilter, Router, SecurityGroup, SecurityGroupFilter,
-    Subnet, SubnetFilter, SubnetPool, SubnetPoolFilter,
+    FloatingIpFilter, Network, NetworkFilter, QosPolicy, QosPolicyFilter, Router, RouterFilter,
+    SecurityGroup, SecurityGroupFilter, Subnet, SubnetFilter, SubnetPool, SubnetPoolFilter,
 };
-use neutron_client::{Api, Id, NetworkId, Neutron, ProjectId, SecurityGroupId};
+use neutron_client::{Api, FloatingIpId, Id, NetworkId, Neutron, ProjectId, SecurityGroupId};
 
 use crate::{Error, ErrorKind, Result, join};
 
@@ -133,6 +133,47 @@ pub(crate) async fn subnet_pool(neutron: &Neutron, reference: Reference<'_>) -> 
 
 pub(crate) async fn qos_policy(neutron: &Neutron, reference: Reference<'_>) -> Result<QosPolicy> {
     one(neutron.qos_policies(), QosPolicyFilter::new(), reference).await
+}
+
+pub(crate) async fn router(neutron: &Neutron, reference: Reference<'_>) -> Result<Router> {
+    one(neutron.routers(), RouterFilter::new(), reference).await
+}
+
+/// A floating IP, by its address or its id.
+pub(crate) async fn existing_floating_ip(neutron: &Neutron, text: &str) -> Result<FloatingIpId> {
+    let (address, id) = (text.parse().ok(), text.parse().ok());
+    let filter = address.map(|it| FloatingIpFilter::new().address(it));
+    let mut found = match filter.or(id.map(|it| FloatingIpFilter::new().id(it))) {
+        Some(filter) => neutron.floating_ips().list_all(&filter).await?,
+        None => Vec::new(),
+    };
+    found.retain(|it| Some(it.floating_ip_address) == address || Some(it.id) == id);
+    match &found[..] {
+        [only] => Ok(only.id),
+        [] => Err(Error::new(ErrorKind::NotFound, format!("there is no floating IP {text:?}"))),
+        _ => {
+            Err(Error::invalid(format!("several networks have a floating IP {text}; give its id")))
+        }
+    }
+}
+
+/// A floating IP by its address or id, or else a new one from the external network of that name or id.
+#[cfg(feature = "ports")]
+pub(crate) async fn floating_ip(neutron: &Neutron, text: &str) -> Result<crate::ports::FloatingIp> {
+    use crate::ports::FloatingIp;
+    match existing_floating_ip(neutron, text).await {
+        Err(error)
+            if error.kind() == ErrorKind::NotFound && text.parse::<std::net::IpAddr>().is_err() =>
+        {
+            let external =
+                one(neutron.networks(), NetworkFilter::new().external(true), text.into()).await;
+            let neither = |error: Error| {
+                error.within(format!("{text:?} is no floating IP or external network"))
+            };
+            Ok(FloatingIp::From(external.map_err(neither)?.id))
+        }
+        found => found.map(FloatingIp::Existing),
+    }
 }
 
 /// The groups in a comma-separated list, for a port in `project`.

@@ -12,7 +12,7 @@ use neutron_types::{MacAddr, PortId};
 
 use crate::error::{Doing, Error, Result};
 use crate::netlink::{Change, Link, Netlink};
-use crate::{LinkName, Plugged, fault};
+use crate::{LinkName, Plugged, Vif, fault};
 
 const MARK: &str = "vif-binding:1:";
 /// How long the kernel may take to clear out a namespace that nobody holds any more.
@@ -92,6 +92,17 @@ pub(crate) fn outwait<T>(held: io::ErrorKind, mut attempt: impl FnMut() -> Resul
 /// Adds the mark to `change`, unless `link` has it.
 pub(crate) fn marking(change: Change, link: &Link, port: PortId) -> Change {
     if marked_port(link) == Some(port) { change } else { change.alias(mark(port)) }
+}
+
+/// Marks the links that kuryr-lib makes for a port, where they exist and nobody has marked them.
+pub(crate) fn mark_inherited(host: &mut Netlink, vif: &Vif) -> Result<()> {
+    for prefix in ["tap", "t_c", "qbr", "qvb", "qvo"] {
+        let link = host.link(vif.link_name(prefix)?.as_str())?;
+        if let Some(link) = link.filter(|link| link.alias.is_empty()) {
+            host.change(&link, Change::new().alias(mark(vif.port)))?;
+        }
+    }
+    Ok(())
 }
 
 /// Makes the workload's end, which is on the host, fit for a container, whatever the last one did

@@ -6,6 +6,8 @@ use serde_json::{Map, Value};
 
 use crate::{Error, LinkName, Result, Vif};
 
+const INHERITED: &str = "inherited";
+
 /// The record of a plugged port: all that is needed to attach, check and unplug it.
 ///
 /// It is meant to be stored. The serialised form carries a version, and a record that a later
@@ -97,6 +99,17 @@ impl Plugged {
     /// What [`with_note`](Self::with_note) kept.
     pub fn note(&self, key: &str) -> Option<&Value> {
         self.notes.get(key)
+    }
+
+    /// The record of a port that kuryr-lib plugged. Unplugging it also removes the unmarked links
+    /// that have the port's names, so use it only for a port that is known to be yours to remove.
+    #[must_use]
+    pub fn inherited(self) -> Self {
+        self.with_note(INHERITED, true)
+    }
+
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.note(INHERITED).is_some()
     }
 
     pub(crate) fn require_link(&self) -> Result<&LinkName> {

@@ -14,7 +14,7 @@ use neutron_client::{IpNet, NetworkId, SubnetPoolId};
 use tracing::{info, warn};
 
 use super::Engine;
-use super::network::{Network, Slot};
+use super::network::{Network, Phase, Slot};
 use crate::Result;
 use crate::journal::Stored;
 
@@ -27,8 +27,9 @@ const MOST_PIECES: usize = 49;
 
 impl Network {
     fn anchor_tags(&self) -> Result<Vec<String>> {
-        let mut tags: Vec<_> =
-            self.neutron_id().iter().map(|id| format!("{NETWORK_TAG}{id}")).collect();
+        // Two engines that each waited for the other's anchor to go would wait for ever.
+        let used = self.neutron_id().filter(|_| self.phase != Phase::Lingering);
+        let mut tags = Vec::from_iter(used.map(|id| format!("{NETWORK_TAG}{id}")));
         let record = self.encode()?;
         let pieces = record.as_bytes().chunks(BYTES_PER_TAG).map(|piece| BASE64.encode(piece));
         if pieces.len() > MOST_PIECES {

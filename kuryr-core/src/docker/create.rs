@@ -1,53 +1,71 @@
 //! Carries out `docker network create`.
 
+use neutron_client::RouterId;
 use neutron_client::neutron::{
     self, NetworkCreate, NetworkFilter, Subnet, SubnetCreate, SubnetFilter,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 use tracing::warn;
 
-use super::Engine;
-use super::network::{Network, Phase, Slot};
-use super::options::Options;
+use super::network::{Kind, Network, Phase, Slot};
+use super::options::{self, Options};
 use super::pending::Request;
 use super::plan::{self, NewSubnet, Step};
-use super::protocol::{NetworkCall, RawOptions};
+use super::protocol::{DockerId, GwAllocCheck, NetworkCall, RawOptions, generic};
+use super::{Engine, swarm, tags};
 use crate::placement::Placement;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, lookup};
 
 /// A network holds 50 tags, and they are its owner's too. Anchors tell of the Docker networks
 /// that come after these.
 const MOST_TAGGED: usize = 8;
 
+/// All that is settled before the first write.
+struct Decision {
+    adopted: Option<neutron::Network>,
+    steps: Vec<Step>,
+    router: Option<RouterId>,
+}
+
+/// An adopted subnet has a gateway of its own, or none, so Docker need not make one up.
+pub(super) fn check_gateways(call: &GwAllocCheck) -> Result<Value> {
+    let options = Options::for_network(&generic(&call.options))?;
+    let adopts = |is_v6| options.reference(options::NET).or(options.subnet(is_v6)).is_some();
+    Ok(json!({"SkipIPv4": adopts(false), "SkipIPv6": adopts(true)}))
+}
+
 impl Engine {
     pub(super) async fn create_network(&self, call: NetworkCall) -> Result<()> {
         let id = &call.network_id;
-        if self
+        match self
             .find_network(|network| network.id == *id && network.phase == Phase::Ready)
             .await?
-            .is_some()
         {
-            return Ok(());
+            Some(_) => Ok(()),
+            None => self.create(id, Kind::Local, &call, &generic(&call.options)).await,
         }
-        let generic = call.options.get("com.docker.network.generic").and_then(Value::as_object);
-        let mut options =
-            Options::for_network(&generic.cloned().into_iter().flatten().collect::<RawOptions>())?;
-        let requests = self.take_requests(&call)?;
-        for request in &requests {
-            options.merge(&request.options)?;
-        }
+    }
 
-        let slot = Slot::new(Network {
-            id: id.clone(),
-            phase: Phase::Creating,
-            pools: requests.iter().map(|request| request.pool.clone()).collect(),
-            options,
-            internal: call.options.get("com.docker.network.internal") == Some(&Value::Bool(true)),
-            adopted: None,
-            tentative: Vec::new(),
-            placement: None,
-            anchor: None,
-        });
+    pub(super) async fn create(
+        &self,
+        id: &DockerId,
+        kind: Kind,
+        call: &NetworkCall,
+        raw: &RawOptions,
+    ) -> Result<()> {
+        let mut options = Options::for_network(raw)?;
+        let mut requests = self.take_requests(call)?;
+        for request in &mut requests {
+            options.merge(&request.options)?;
+            // A swarm repeats whatever gateway it was told as though the user had chosen it.
+            request.pool.gateway.take_if(|_| raw.contains_key(swarm::ALLOCATED));
+        }
+        let pools = requests.iter().map(|request| request.pool.clone()).collect();
+        let mut network = Network::new(id.clone(), kind, pools, options);
+        network.internal =
+            call.options.get("com.docker.network.internal") == Some(&Value::Bool(true));
+
+        let slot = Slot::new(network);
         let _turn = slot.turn.lock().await;
         if !self.networks.add(&slot) {
             let id = id.head(12);
@@ -58,11 +76,11 @@ impl Engine {
         }
         let _alone = self.networks.creating.lock().await;
 
-        let (adopted, steps) = match self.decide(&slot.get().options, &requests).await {
+        let decision = match self.decide(&slot.get().options, &requests).await {
             Ok(plan) => plan,
             Err(error) => return self.forget(id).await.and(Err(error)),
         };
-        let built = self.build(&slot, adopted, steps).await;
+        let built = self.build(&slot, decision).await;
         match &built {
             Ok(()) => self.warm_up(&slot.get()),
             // What cannot be undone now, for the same reason, is undone in the background.
@@ -73,7 +91,7 @@ impl Engine {
     }
 
     /// The pools that this network was requested with.
-    fn take_requests(&self, call: &NetworkCall) -> Result<Vec<Request>> {
+    pub(super) fn take_requests(&self, call: &NetworkCall) -> Result<Vec<Request>> {
         let mut requests = Vec::new();
         for data in call.ipv4.iter().chain(&call.ipv6) {
             let mut request = self.pending.take(|pool| pool.cidr == data.pool).ok_or_else(|| {
@@ -96,23 +114,23 @@ impl Engine {
         }
     }
 
-    async fn decide(
-        &self,
-        options: &Options,
-        requests: &[Request],
-    ) -> Result<(Option<neutron::Network>, Vec<Step>)> {
+    async fn decide(&self, options: &Options, requests: &[Request]) -> Result<Decision> {
         let observed = self.observe(options).await?;
         let steps = plan::plan(requests, options, &observed, self.config.owner.instance())?;
-        Ok((observed.network, steps))
+        let router = match options.get(options::ROUTER) {
+            Some(name) => Some(lookup::router(&self.neutron, name.into()).await?.id),
+            None => None,
+        };
+        if let Some(name) = options.get(options::FLOATING_IP) {
+            lookup::existing_floating_ip(&self.neutron, name).await?;
+        }
+        Ok(Decision { adopted: observed.network, steps, router })
     }
 
-    async fn build(
-        &self,
-        slot: &Slot,
-        adopted: Option<neutron::Network>,
-        steps: Vec<Step>,
-    ) -> Result<()> {
+    async fn build(&self, slot: &Slot, decision: Decision) -> Result<()> {
+        let Decision { adopted, steps, router } = decision;
         self.save(slot, |network| {
+            network.router = router;
             network.adopted = adopted.as_ref().map(|it| it.id);
             let new = steps
                 .iter()
@@ -135,10 +153,12 @@ impl Engine {
         }
         let mut placement = network.place(&target, &subnets)?;
         self.apply_policies(&network.options, &mut placement.spec).await?;
+        if let Some(router) = router {
+            self.attach_router(&network, &placement, router).await?;
+        }
         self.tag(&network, &target).await?;
 
-        let mut done = Network::clone(&network);
-        (done.phase, done.placement, done.tentative) = (Phase::Ready, Some(placement), Vec::new());
+        let mut done = network.finished(placement);
         done.anchor = self.create_anchor(&done).await?;
         let saved = self.save(slot, |network| *network = done).await;
         if saved.is_err() {
@@ -158,8 +178,9 @@ impl Engine {
     }
 
     async fn create_target(&self, network: &Network) -> Result<neutron::Network> {
-        let mut body =
-            NetworkCreate::new().name(network.neutron_name()).description(self.mark_for(network));
+        let mut body = NetworkCreate::new()
+            .name(tags::network_name(&network.id))
+            .description(self.mark_for(network));
         body = network.options.mtu()?.into_iter().fold(body, NetworkCreate::mtu);
         body = network
             .options
@@ -197,7 +218,7 @@ impl Engine {
     /// The tags are for people and for kuryr-libnetwork. Nothing here depends on them, so a
     /// network that cannot take them is used all the same.
     async fn tag(&self, network: &Network, target: &neutron::Network) -> Result<()> {
-        if network.others_tagged(&target.tags) >= MOST_TAGGED {
+        if tags::count_others(&network.id, &target.tags) >= MOST_TAGGED {
             return Ok(());
         }
         match self.neutron.networks().add_tags(target.id, network.tags()).await {
@@ -214,6 +235,8 @@ impl Network {
     /// Where its containers go, given a subnet for each of its pools.
     pub(super) fn place(&self, target: &neutron::Network, subnets: &[Subnet]) -> Result<Placement> {
         let mut placement = Placement::new(target);
+        // kuryr-libnetwork's containers are in the daemon's project, and its default group.
+        placement.spec.project.take_if(|_| self.kind == Kind::Inherited);
         placement.spec.mtu = self.options.mtu()?.into_iter().fold(placement.spec.mtu, u32::min);
         for pool in &self.pools {
             let subnet =

@@ -1,43 +1,37 @@
 //! Docker's endpoint calls. None makes a request unless the container asks for something of its own.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 use vif_binding::Route;
 
-use super::Engine;
-use super::network::Network;
+use super::inherit::Leftover;
+use super::network::{Kind, Network, Slot};
 use super::options::{self, Options};
 use super::protocol::EndpointCall;
+use super::{Engine, existing, holder};
 use crate::ports::{Lease, PortSpec};
 use crate::{Error, ErrorKind, Result, lookup};
-
-const PUBLISHED: &str = "com.docker.network.portmap";
-
-impl EndpointCall {
-    fn holder(&self) -> String {
-        Network::endpoint(&self.network_id, &self.endpoint_id)
-    }
-}
 
 impl Engine {
     /// The first call that says all that a container wants, and so the authority on its port.
     pub(super) async fn create_endpoint(&self, call: EndpointCall) -> Result<Value> {
         let options = Options::for_endpoint(&call.options)?;
-        if call.options.get(PUBLISHED).and_then(Value::as_array).is_some_and(|it| !it.is_empty()) {
-            return Err(Error::invalid(
-                "-p and -P are not supported: reach the container at its own address",
-            ));
-        }
-        let slot = self.network(&call.network_id).await?;
+        let slot = self.network_of(&call).await?;
         let network = slot.get();
-        let holder = call.holder();
-
-        let lease = match self.ports.lease(&holder) {
+        let lease = match self.endpoint_lease(&call) {
             Some(lease) => lease,
             None => self.reservation_for(&network, &call).await?,
         };
         slot.pairing.withdraw(&lease.holder);
+        let lease = self.swap_for_named_port(&network, lease, &call, &options).await?;
+
+        let routes = network.placement()?.routes(&lease.port);
+        if !call.published()?.is_empty() && routes.iter().all(|it| it.destination.prefix_len() > 0)
+        {
+            return Err(Error::invalid("a port cannot be published on a subnet without a gateway"));
+        }
         let spec = self.endpoint_spec(&network, &lease, &call, &options).await?;
         let lease = match spec == lease.spec {
             true => lease,
@@ -51,7 +45,9 @@ impl Engine {
                 format!("port {port} did not keep address {ip}"),
             ));
         }
-        self.ports.transfer(&lease.holder, &holder).await?;
+        self.ports
+            .transfer(&lease.holder, &holder::endpoint(&network.id, &call.endpoint_id))
+            .await?;
 
         // Docker fails the call if it is told anything that it said itself.
         Ok(match call.interface.mac_address {
@@ -60,19 +56,58 @@ impl Engine {
         })
     }
 
+    /// An inherited network's id is not known, but its reservation of the address gives it away.
+    async fn network_of(&self, call: &EndpointCall) -> Result<Arc<Slot>> {
+        let has_reserved = |network: &Network| {
+            network.kind == Kind::Inherited
+                && call.interface.addresses().any(|ip| self.reservation_of(network, ip).is_some())
+        };
+        let inherited: Vec<_> =
+            self.networks.all().into_iter().filter(|it| has_reserved(&it.get())).collect();
+        match (self.networks.find(|network| network.id == call.network_id), &inherited[..]) {
+            (None, [only]) => Ok(only.clone()),
+            _ => self.network(&call.network_id).await,
+        }
+    }
+
+    fn reservation_of(&self, network: &Network, ip: IpAddr) -> Option<Lease> {
+        self.leases_with(network, ip)
+            .into_iter()
+            .find(|lease| holder::is_reservation(&lease.holder))
+    }
+
     /// The port that RequestAddress reserved, or a new one if that reservation has lapsed.
     async fn reservation_for(&self, network: &Network, call: &EndpointCall) -> Result<Lease> {
         let ip = call.interface.addresses().next();
         let ip = ip.ok_or_else(|| Error::invalid("the endpoint has no address"))?;
-        let mut leases = self.leases_with(network, ip).into_iter();
-        if let Some(lease) = leases.find(|it| Network::is_reservation(&network.id, &it.holder)) {
-            return Ok(lease);
+        match self.reservation_of(network, ip) {
+            Some(lease) => Ok(lease),
+            None => {
+                self.reserve_port(network, network.spec_with(call.interface.addresses())?).await
+            }
         }
-        let mut spec = network.placement()?.spec.clone();
-        for ip in call.interface.addresses() {
-            spec.pin(network.address_for_container(ip)?);
-        }
-        self.ports.acquire(&Network::reservation(&network.id), &spec).await
+    }
+
+    /// A port's id or MAC arrives only after Docker has settled the container's address, which
+    /// that port must therefore take on.
+    async fn swap_for_named_port(
+        &self,
+        network: &Network,
+        lease: Lease,
+        call: &EndpointCall,
+        options: &Options,
+    ) -> Result<Lease> {
+        let named = match (options.get(options::PORT), call.mac()?) {
+            (Some(id), _) => Some(existing::port_id(id)?),
+            (None, Some(mac)) if mac != lease.port.mac => {
+                self.port_with_mac(&lease.spec, mac).await?
+            }
+            _ => None,
+        };
+        let Some(port) = named.filter(|port| *port != lease.port.id) else { return Ok(lease) };
+        self.discard(&lease.holder).await?;
+        let spec = network.spec_with(call.interface.addresses())?.borrowing(port);
+        self.ports.acquire(&holder::reservation(&network.id), &spec).await
     }
 
     async fn endpoint_spec(
@@ -88,6 +123,9 @@ impl Engine {
         }
         spec.mac = call.mac()?.filter(|mac| *mac != lease.port.mac).or(spec.mac);
         spec.dns_name = options.get(options::DNS_NAME).map(Into::into);
+        if let Some(name) = options.get(options::FLOATING_IP) {
+            spec.floating_ip = Some(lookup::floating_ip(&self.neutron, name).await?);
+        }
         self.apply_policies(options, &mut spec).await?;
         Ok(spec)
     }
@@ -112,24 +150,42 @@ impl Engine {
         Ok(())
     }
 
+    pub(super) fn endpoint_lease(&self, call: &EndpointCall) -> Option<Lease> {
+        self.ports.leases(|name, _| holder::is_endpoint(name, &call.endpoint_id)).pop()
+    }
+
+    pub(super) async fn endpoint(&self, call: &EndpointCall) -> Result<(Arc<Network>, Lease)> {
+        let lease = self.endpoint_lease(call);
+        let id = lease.as_ref().and_then(|lease| holder::network(&lease.holder));
+        let network = self.network(id.as_ref().unwrap_or(&call.network_id)).await?.get();
+        lease.map(|lease| (network, lease)).ok_or_else(|| {
+            let id = call.endpoint_id.head(12);
+            Error::new(ErrorKind::NotFound, format!("endpoint {id} has no port"))
+        })
+    }
+
     pub(super) fn endpoint_info(&self, call: &EndpointCall) -> Value {
-        let lease = self.ports.lease(&call.holder());
-        json!({"Value": lease.map_or(json!({}), |it| json!({"neutron.port.uuid": it.port.id}))})
+        let lease = self.endpoint_lease(call);
+        json!({"Value": lease.map_or(json!({}), |it| json!({options::PORT: it.port.id}))})
     }
 
     /// Names the link, which Docker itself moves and configures.
     pub(super) async fn join(&self, call: EndpointCall) -> Result<Value> {
-        let network = self.network(&call.network_id).await?.get();
-        let lease = self.ports.lease(&call.holder()).ok_or_else(|| {
-            let id = call.endpoint_id.head(12);
-            Error::new(ErrorKind::NotFound, format!("endpoint {id} has no port"))
-        })?;
+        let (network, lease) = self.endpoint(&call).await?;
         let link = lease.plugged.link().ok_or_else(|| {
             let kind = &lease.port.vif.vif_type;
             Error::invalid(format!("a {kind} port has no link that Docker could use"))
         })?;
+        // A borrowed port may have addresses on subnets that the container is not on.
+        let mut port = lease.port.clone();
+        if lease.spec.pinned().count() > 0 && port.is_borrowed {
+            let is_replaced = |ip: IpAddr| {
+                lease.spec.pinned().any(|it| it.ip != ip && it.ip.is_ipv6() == ip.is_ipv6())
+            };
+            port.addresses.retain(|address| !is_replaced(address.ip));
+        }
 
-        let routes = network.placement()?.routes(&lease.port);
+        let routes = network.placement()?.routes(&port);
         let (defaults, routes): (Vec<Route>, Vec<Route>) =
             routes.into_iter().partition(|route| route.destination.prefix_len() == 0);
         let gateway = |of_family: fn(&IpAddr) -> bool| {
@@ -141,7 +197,7 @@ impl Engine {
             None => json!({"Destination": route.destination, "RouteType": 1}),
         });
         Ok(json!({
-            "InterfaceName": {"SrcName": link, "DstPrefix": "eth"},
+            "InterfaceName": {"SrcName": link, "DstPrefix": self.config.interface_prefix},
             "Gateway": gateway(IpAddr::is_ipv4),
             "GatewayIPv6": gateway(IpAddr::is_ipv6),
             "StaticRoutes": routes.collect::<Vec<_>>(),
@@ -153,9 +209,10 @@ impl Engine {
     /// Keeps the port until Docker releases its address too. Were it pooled now, that call might
     /// find it with the next container.
     pub(super) async fn delete_endpoint(&self, call: EndpointCall) -> Result<()> {
-        match self.ports.transfer(&call.holder(), &Network::reservation(&call.network_id)).await {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            other => other,
-        }
+        let Some(lease) = self.endpoint_lease(&call) else {
+            return self.clear_leftover(Leftover::Endpoint { id: call.endpoint_id }).await;
+        };
+        let network = holder::network(&lease.holder).unwrap_or(call.network_id);
+        self.ports.transfer(&lease.holder, &holder::reservation(&network)).await
     }
 }

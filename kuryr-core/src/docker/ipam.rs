@@ -6,12 +6,12 @@ use neutron_types::IpNet;
 use serde_json::{Value, json};
 use vif_binding::Presence;
 
-use super::Engine;
-use super::network::{Network, Slot};
+use super::network::{Kind, Network, Slot};
 use super::options::Options;
 use super::pending::{Origin, Pool, Request};
 use super::protocol::{PoolCall, RequestPool};
-use crate::ports::Lease;
+use super::{Engine, holder};
+use crate::ports::{Lease, PortSpec};
 use crate::{Error, ErrorKind, Result};
 
 impl Engine {
@@ -57,9 +57,11 @@ impl Engine {
         let address = match self.pending.with(&call.pool_id, |pool| pool.set_aside(&call)) {
             Some(address) => address?,
             None => {
-                let slot = self.find_network(|network| network.has_pool(&call.pool_id)).await?;
-                let slot = slot.ok_or_else(|| unattached(&call.pool_id))?;
-                self.reserve(&slot, &call).await?
+                let slot = match self.find_network(|it| it.has_pool(&call.pool_id)).await? {
+                    Some(slot) => Some(slot),
+                    None => self.inherit(&call.pool_id).await?,
+                };
+                self.reserve(&*slot.ok_or_else(|| unattached(&call.pool_id))?, &call).await?
             }
         };
         Ok(json!({"Address": address, "Data": {}}))
@@ -69,24 +71,41 @@ impl Engine {
         let network = slot.get();
         let placement = network.placement()?;
         let is_v6 = network.pools.iter().any(|pool| pool.id == call.pool_id && pool.is_v6());
+        if network.kind == Kind::Swarm {
+            return self.reserve_for_swarm(&network, call.address).await;
+        }
 
         let lease = if is_v6 && network.is_dual_stack() {
             self.complete_pair(slot, call.address).await?
         } else {
-            let mut spec = placement.spec.clone();
-            if let Some(ip) = call.address {
-                spec.pin(network.address_for_container(ip)?);
-            }
-            let lease = self.ports.acquire(&Network::reservation(&network.id), &spec).await?;
+            let spec = PortSpec { mac: call.mac(), ..network.spec_with(call.address)? };
+            let lease = self.reserve_port(&network, spec).await?;
             if network.is_dual_stack() {
                 slot.pairing.begin(&lease.holder).await;
             }
             lease
         };
-        let mut addresses = placement.addresses(&lease.port);
-        addresses.find(|address| address.addr().is_ipv6() == is_v6).ok_or_else(|| {
-            Error::new(ErrorKind::Cloud, format!("port {} has no such address", lease.port.id))
+        let is_it = |it: &IpNet| {
+            it.addr().is_ipv6() == is_v6 && call.address.is_none_or(|ip| ip == it.addr())
+        };
+        let address = placement.addresses(&lease.port).find(is_it);
+        if address.is_none() {
+            slot.pairing.withdraw(&lease.holder);
+            self.discard(&lease.holder).await?;
+        }
+        let (port, family) = (lease.port.id, if is_v6 { "IPv6" } else { "IPv4" });
+        address.ok_or_else(|| {
+            Error::invalid(format!("port {port} has no {family} address on this network"))
         })
+    }
+
+    /// A port as `spec` says: the existing one that has its address or MAC, or else one of ours.
+    pub(super) async fn reserve_port(&self, network: &Network, spec: PortSpec) -> Result<Lease> {
+        let spec = match self.named_port(&spec).await? {
+            Some(port) => spec.borrowing(port),
+            None => spec,
+        };
+        self.ports.acquire(&holder::reservation(&network.id), &spec).await
     }
 
     /// The port whose IPv4 address was the last to be given out, with the IPv6 address wanted.
@@ -116,13 +135,16 @@ impl Engine {
             return Ok(());
         };
         let network = slot.get();
+        if network.kind == Kind::Swarm {
+            return self.release_for_swarm(&network, Some(ip)).await;
+        }
         // By the time a port's second address is released, it may be the next container's.
         if ip.is_ipv6() && network.is_dual_stack() {
             return Ok(());
         }
         for lease in self.leases_with(&network, ip) {
             slot.pairing.withdraw(&lease.holder);
-            if Network::is_reservation(&network.id, &lease.holder) {
+            if holder::is_reservation(&lease.holder) {
                 self.ports.release(&lease.holder).await?;
             } else if self.ports.check(&lease).await? != Presence::InUse {
                 // No DeleteEndpoint was seen, so only the kernel's word is taken for it.
@@ -136,8 +158,9 @@ impl Engine {
     pub(super) fn leases_with(&self, network: &Network, ip: IpAddr) -> Vec<Lease> {
         let mut leases =
             self.ports.leases(|_, port| Some(port.network) == network.neutron_id() && port.has(ip));
-        let holders = Network::holders(&network.id);
-        leases.retain(|lease| lease.holder.starts_with(&holders) || lease.is_unclaimed());
+        leases.retain(|it| {
+            holder::network(&it.holder).as_ref() == Some(&network.id) || it.is_unclaimed()
+        });
         leases
     }
 
@@ -156,12 +179,6 @@ fn unattached(pool_id: &str) -> Error {
              give `docker network create` the same name for both -d and --ipam-driver"
         ),
     )
-}
-
-impl Network {
-    fn has_pool(&self, id: &str) -> bool {
-        self.pools.iter().any(|pool| pool.id == id)
-    }
 }
 
 impl Pool {

@@ -4,8 +4,12 @@
 //! server. The `docker-server` feature adds one for Docker's plugin socket.
 
 mod anchor;
+mod config;
 mod create;
 mod endpoints;
+mod existing;
+mod holder;
+mod inherit;
 mod ipam;
 mod network;
 mod observe;
@@ -14,60 +18,35 @@ mod pairing;
 mod pending;
 mod plan;
 mod protocol;
+mod publish;
 mod remove;
+mod router;
 #[cfg(feature = "docker-server")]
 mod server;
+mod swarm;
+mod tags;
+#[cfg(feature = "docker-tls")]
+mod tls;
 mod upkeep;
+mod witness;
 
 use std::sync::Arc;
 
 use neutron_client::{Cloud, Neutron, ProjectId};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use tokio::sync::Notify;
 use tracing::{debug, warn};
 
+pub use self::config::Config;
 use self::network::Networks;
 use self::pending::Pending;
+use self::publish::OpenGroups;
 #[cfg(feature = "docker-server")]
 pub use self::server::Server;
 use crate::ports::Ports;
+use crate::source::MarkedPorts;
 use crate::{Error, Owner, Result};
-
-/// What an operator may choose for the networks that a [`Driver`] creates.
-#[derive(Debug, Clone)]
-#[must_use]
-pub struct Config {
-    owner: Owner,
-    default_pools: [String; 2],
-    enable_dhcp: bool,
-}
-
-impl Config {
-    /// The defaults, for a driver that marks what it creates as `owner`'s.
-    pub fn new(owner: Owner) -> Self {
-        Self { owner, default_pools: ["kuryr".into(), "kuryr6".into()], enable_dhcp: true }
-    }
-
-    /// The subnet pool, by name or id, that IPv4 subnets are cut from when Docker names none.
-    /// If it does not exist, Neutron's default pool serves. `kuryr` by default.
-    pub fn default_pool_v4(mut self, pool: impl Into<String>) -> Self {
-        self.default_pools[0] = pool.into();
-        self
-    }
-
-    /// The same for IPv6. `kuryr6` by default.
-    pub fn default_pool_v6(mut self, pool: impl Into<String>) -> Self {
-        self.default_pools[1] = pool.into();
-        self
-    }
-
-    /// Whether new subnets have DHCP. Containers do not need it, but VMs beside them do.
-    /// On by default.
-    pub fn enable_dhcp(mut self, enable: bool) -> Self {
-        self.enable_dhcp = enable;
-        self
-    }
-}
 
 /// A network and IPAM driver for one Docker engine. Cheap to clone.
 #[derive(Debug, Clone)]
@@ -82,6 +61,11 @@ struct Engine {
     config: Config,
     pending: Pending,
     networks: Networks,
+    /// Marks what the engines of a cluster share: groups of open ports, and a swarm's addresses.
+    shared_owner: Owner,
+    groups: OpenGroups,
+    reserved: MarkedPorts,
+    has_leftovers: Notify,
 }
 
 impl Engine {
@@ -119,8 +103,19 @@ impl Driver {
     pub async fn open(cloud: &Cloud, ports: Ports, config: Config) -> Result<Self> {
         let networks = Networks::load(ports.journal()).await?;
         let (cloud, neutron) = (cloud.clone(), cloud.neutron()?);
-        let engine =
-            Engine { cloud, neutron, ports, config, pending: Pending::default(), networks };
+        let shared_owner = Owner::cluster_wide(config.owner.cluster(), "docker")?;
+        let engine = Engine {
+            reserved: MarkedPorts::new(neutron.clone(), shared_owner.clone()),
+            pending: Pending::default(),
+            groups: OpenGroups::default(),
+            has_leftovers: Notify::new(),
+            cloud,
+            neutron,
+            ports,
+            config,
+            networks,
+            shared_owner,
+        };
         engine.networks.ready().iter().for_each(|network| engine.warm_up(network));
         Ok(Self(Arc::new(engine)))
     }
@@ -130,7 +125,7 @@ impl Driver {
     pub fn run(&self) -> impl Future<Output = ()> + Send + use<> {
         let engine = Arc::clone(&self.0);
         async move {
-            tokio::join!(engine.ports.run(), engine.keep_clearing(), engine.keep_refreshing());
+            tokio::join!(engine.ports.run(), engine.keep_up());
         }
     }
 
@@ -170,8 +165,8 @@ impl Driver {
                 Ok(json!({"RequiresMACAddress": false, "RequiresRequestReplay": false}))
             }
             "IpamDriver.GetDefaultAddressSpaces" => Ok(json!({
-                "LocalDefaultAddressSpace": "no_address_space",
-                "GlobalDefaultAddressSpace": "no_address_space",
+                "LocalDefaultAddressSpace": it.config.local_address_space,
+                "GlobalDefaultAddressSpace": it.config.global_address_space,
             })),
             "IpamDriver.RequestPool" => it.request_pool(read(body)?).await,
             "IpamDriver.ReleasePool" => it.release_pool(read(body)?).await.map(done),
@@ -179,19 +174,21 @@ impl Driver {
             "IpamDriver.ReleaseAddress" => it.release_address(read(body)?).await.map(done),
 
             "NetworkDriver.GetCapabilities" => {
-                Ok(json!({"Scope": "local", "ConnectivityScope": "global"}))
+                let scope = if it.config.is_global { "global" } else { "local" };
+                Ok(json!({"Scope": scope, "ConnectivityScope": "global", "GwAllocChecker": true}))
             }
+            "NetworkDriver.GwAllocCheck" => create::check_gateways(&read(body)?),
+            "NetworkDriver.AllocateNetwork" => it.allocate_network(read(body)?).await,
+            "NetworkDriver.FreeNetwork" => it.free_network(read(body)?).await.map(done),
             "NetworkDriver.CreateNetwork" => it.create_network(read(body)?).await.map(done),
             "NetworkDriver.DeleteNetwork" => it.delete_network(read(body)?).await.map(done),
             "NetworkDriver.CreateEndpoint" => it.create_endpoint(read(body)?).await,
             "NetworkDriver.EndpointOperInfo" => Ok(it.endpoint_info(&read(body)?)),
             "NetworkDriver.Join" => it.join(read(body)?).await,
             "NetworkDriver.DeleteEndpoint" => it.delete_endpoint(read(body)?).await.map(done),
-            "NetworkDriver.AllocateNetwork"
-            | "NetworkDriver.FreeNetwork"
-            | "NetworkDriver.Leave"
-            | "NetworkDriver.ProgramExternalConnectivity"
-            | "NetworkDriver.RevokeExternalConnectivity"
+            "NetworkDriver.ProgramExternalConnectivity" => it.publish(read(body)?).await.map(done),
+            "NetworkDriver.RevokeExternalConnectivity" => it.unpublish(read(body)?).await.map(done),
+            "NetworkDriver.Leave"
             | "NetworkDriver.DiscoverNew"
             | "NetworkDriver.DiscoverDelete" => Ok(json!({})),
 

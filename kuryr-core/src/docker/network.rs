@@ -2,30 +2,29 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use neutron_client::SubnetPoolId;
+use neutron_client::{RouterId, SubnetPoolId};
 use neutron_types::{IpNet, NetworkId};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, OnceCell, watch};
 
-use super::Engine;
 use super::options::Options;
 use super::pairing::Pairing;
 use super::pending::Pool;
 use super::protocol::DockerId;
+use super::{Engine, tags};
 use crate::journal::{self, Journal, Stored};
 use crate::placement::Placement;
-use crate::ports::PortAddress;
+use crate::ports::{PortAddress, PortSpec};
 use crate::{Error, ErrorKind, Result};
-
-const LOW_HALF: &str = "kuryr.net.uuid.lh:";
-const HIGH_HALF: &str = "kuryr.net.uuid.uh:";
-const EXISTING: &str = "kuryr.net.existing:";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Network {
     pub id: DockerId,
+    #[serde(default)]
+    pub kind: Kind,
     pub phase: Phase,
     /// IPv4 first, in the order in which they serve.
     pub pools: Vec<Pool>,
@@ -39,6 +38,24 @@ pub(super) struct Network {
     /// Known once the creation is complete.
     pub placement: Option<Placement>,
     pub anchor: Option<SubnetPoolId>,
+    /// The router that its subnets are being, or have been, attached to.
+    #[serde(default)]
+    pub router: Option<RouterId>,
+    /// The socket of an engine that has shown it.
+    #[serde(default)]
+    pub seen_at: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Kind {
+    /// Made by CreateNetwork.
+    #[default]
+    Local,
+    /// A swarm's, as its manager knows it. No container is on it.
+    Swarm,
+    /// Made by kuryr-libnetwork. Its id is ours, not Docker's.
+    Inherited,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,46 +75,45 @@ impl Stored for Network {
 }
 
 impl Network {
+    pub(super) fn new(id: DockerId, kind: Kind, pools: Vec<Pool>, options: Options) -> Self {
+        Self {
+            id,
+            kind,
+            pools,
+            options,
+            phase: Phase::Creating,
+            internal: false,
+            adopted: None,
+            tentative: Vec::new(),
+            placement: None,
+            anchor: None,
+            router: None,
+            seen_at: None,
+        }
+    }
+
+    pub(super) fn finished(&self, placement: Placement) -> Self {
+        Self {
+            phase: Phase::Ready,
+            placement: Some(placement),
+            tentative: Vec::new(),
+            ..self.clone()
+        }
+    }
+
     pub(super) fn neutron_id(&self) -> Option<NetworkId> {
         self.adopted.or(self.placement.as_ref().map(|placement| placement.spec.network))
     }
 
-    /// The name of a Neutron network that we create, as kuryr-libnetwork has it.
-    pub(super) fn neutron_name(&self) -> String {
-        format!("kuryr-net-{}", self.id.head(8))
+    pub(super) fn has_pool(&self, id: &str) -> bool {
+        self.pools.iter().any(|pool| pool.id == id)
     }
 
-    /// kuryr-libnetwork's tags, from the days when a tag could not hold a whole Docker id.
+    /// What we put on its Neutron network.
     pub(super) fn tags(&self) -> Vec<String> {
-        let high = self.id.as_str().get(32..).filter(|high| !high.is_empty());
-        let mut tags = vec![format!("{LOW_HALF}{}", self.id.head(32))];
-        tags.extend(high.map(|high| format!("{HIGH_HALF}{high}")));
-        tags.extend(self.adopted.map(|_| format!("{EXISTING}{}", self.id.head(12))));
-        tags
-    }
-
-    /// How many other Docker networks a Neutron network's `tags` tell of.
-    pub(super) fn others_tagged(&self, tags: &[String]) -> usize {
-        let ids = tags.iter().filter_map(|tag| tag.strip_prefix(LOW_HALF));
-        ids.filter(|id| *id != self.id.head(32)).count()
-    }
-
-    /// What the name of every holder of its ports starts with.
-    pub(super) fn holders(id: &DockerId) -> String {
-        format!("docker/{id}/")
-    }
-
-    /// A new holder, for an address that belongs to no endpoint.
-    pub(super) fn reservation(id: &DockerId) -> String {
-        format!("{}address/{}", Self::holders(id), crate::token())
-    }
-
-    pub(super) fn is_reservation(id: &DockerId, holder: &str) -> bool {
-        holder.strip_prefix(&Self::holders(id)).is_some_and(|rest| rest.starts_with("address/"))
-    }
-
-    pub(super) fn endpoint(id: &DockerId, endpoint: &DockerId) -> String {
-        format!("{}endpoint/{endpoint}", Self::holders(id))
+        let existing = self.adopted.map(|_| tags::existing(&self.id));
+        let ours = tags::of_id(&self.id).into_iter().chain(existing);
+        ours.filter(|_| self.kind != Kind::Inherited).collect()
     }
 
     /// Whether a container's first address request is for IPv6.
@@ -113,6 +129,18 @@ impl Network {
         self.placement.as_ref().filter(|_| self.phase == Phase::Ready).ok_or_else(|| {
             Error::new(ErrorKind::NotFound, format!("network {} is not ready", self.id.head(12)))
         })
+    }
+
+    /// What to ask of the port of a container with these addresses.
+    pub(super) fn spec_with(
+        &self,
+        addresses: impl IntoIterator<Item = IpAddr>,
+    ) -> Result<PortSpec> {
+        let mut spec = self.placement()?.spec.clone();
+        for ip in addresses {
+            spec.pin(self.address_for_container(ip)?);
+        }
+        Ok(spec)
     }
 
     /// `ip` on its subnet, if a container may have it.
@@ -221,8 +249,9 @@ impl Engine {
         Ok(())
     }
 
+    /// In a swarm, every container comes with its address, so a pool would be of no use.
     pub(super) fn warm_up(&self, network: &Network) {
-        if let Ok(placement) = network.placement() {
+        if let Some(placement) = network.placement().ok().filter(|_| !self.config.is_global) {
             self.ports.keep_warm(&placement.spec);
         }
     }

@@ -14,6 +14,9 @@ pub(super) const SHARED: &str = "neutron.net.shared";
 pub(super) const SECURITY_GROUPS: &str = "neutron.security-groups";
 pub(super) const QOS_POLICY: &str = "neutron.qos-policy";
 pub(super) const DNS_NAME: &str = "neutron.dns-name";
+pub(super) const ROUTER: &str = "neutron.router";
+pub(super) const FLOATING_IP: &str = "neutron.floating-ip";
+pub(super) const PORT: &str = "neutron.port.uuid";
 pub(super) const MTU: &str = "com.docker.network.driver.mtu";
 
 const FOR_NETWORKS: &[&str] = &[
@@ -30,10 +33,12 @@ const FOR_NETWORKS: &[&str] = &[
     "neutron.pool.v6.name",
     SECURITY_GROUPS,
     QOS_POLICY,
+    ROUTER,
+    FLOATING_IP,
     MTU,
 ];
 
-const FOR_ENDPOINTS: &[&str] = &[SECURITY_GROUPS, QOS_POLICY, DNS_NAME];
+const FOR_ENDPOINTS: &[&str] = &[SECURITY_GROUPS, QOS_POLICY, DNS_NAME, FLOATING_IP, PORT];
 
 /// The size of Neutron's text columns. A list of groups may be several times that.
 const MAX_VALUE: usize = 1024;

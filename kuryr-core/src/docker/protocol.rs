@@ -83,6 +83,23 @@ impl PoolCall {
     pub(super) fn is_for_gateway(&self) -> bool {
         self.options.get("RequestAddressType").is_some_and(|kind| kind == GATEWAY_KEY)
     }
+
+    /// The container's MAC. Only an engine that last shook hands with kuryr-libnetwork sends it.
+    pub(super) fn mac(&self) -> Option<MacAddr> {
+        self.options.get(MAC_KEY)?.as_str()?.parse().ok()
+    }
+}
+
+#[derive(Debug, Deserialize)]
+pub(super) struct GwAllocCheck {
+    #[serde(rename = "Options", default, deserialize_with = "nullable")]
+    pub options: RawOptions,
+}
+
+/// The `-o` among a network's options.
+pub(super) fn generic(options: &RawOptions) -> RawOptions {
+    let generic = options.get("com.docker.network.generic").and_then(Value::as_object);
+    generic.cloned().into_iter().flatten().collect()
 }
 
 /// CreateNetwork, DeleteNetwork, AllocateNetwork and FreeNetwork.
@@ -121,7 +138,36 @@ pub(super) struct EndpointCall {
     pub options: RawOptions,
 }
 
+/// One port of `-p` or `--expose`.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(super) struct Binding {
+    /// An IP protocol number.
+    pub proto: u8,
+    pub port: u16,
+    #[serde(rename = "HostIP", default, deserialize_with = "text")]
+    pub host_ip: Option<IpAddr>,
+    /// 0 for any.
+    #[serde(default)]
+    pub host_port: u16,
+    #[serde(default)]
+    pub host_port_end: u16,
+}
+
 impl EndpointCall {
+    pub(super) fn published(&self) -> Result<Vec<Binding>, Error> {
+        self.bindings("com.docker.network.portmap")
+    }
+
+    pub(super) fn exposed(&self) -> Result<Vec<Binding>, Error> {
+        self.bindings("com.docker.network.endpoint.exposedports")
+    }
+
+    fn bindings(&self, key: &str) -> Result<Vec<Binding>, Error> {
+        nullable(self.options.get(key).unwrap_or(&Value::Null))
+            .map_err(|error| Error::invalid(format!("cannot read {key}")).caused_by(error))
+    }
+
     /// `--mac-address`. Older engines pass it only as an option, in base64.
     pub(super) fn mac(&self) -> Result<Option<MacAddr>, Error> {
         let Some(option) = self.options.get(MAC_KEY).filter(|it| !it.is_null()) else {

@@ -7,16 +7,20 @@ use neutron_client::neutron::{self, SubnetFilter};
 use tracing::{info, warn};
 use vif_binding::Presence;
 
-use super::Engine;
-use super::network::{Network, Phase, Slot};
+use super::inherit::Leftover;
+use super::network::{Kind, Network, Phase, Slot};
 use super::protocol::NetworkCall;
+use super::{Engine, holder, tags};
 use crate::{Owner, Result};
 
 impl Engine {
     pub(super) async fn delete_network(&self, call: NetworkCall) -> Result<()> {
         match self.find_network(|network| network.id == call.network_id).await? {
             Some(slot) => self.remove(&slot).await,
-            None => Ok(()),
+            None => {
+                self.clear_leftover(Leftover::Network { id: call.network_id, pools: Vec::new() })
+                    .await
+            }
         }
     }
 
@@ -44,8 +48,11 @@ impl Engine {
         if network.phase != Phase::Lingering {
             self.clear_ports(&network).await?;
         }
+        if network.kind == Kind::Swarm {
+            self.release_for_swarm(&network, None).await?;
+        }
         let is_done = match network.adopted {
-            Some(id) => self.give_back(&network, id).await.map(|()| true)?,
+            Some(id) => self.give_back(&network, id).await?,
             None => self.delete_target(&network).await?,
         };
         if is_done {
@@ -63,15 +70,15 @@ impl Engine {
 
     async fn clear_ports(&self, network: &Network) -> Result<()> {
         let Some(placement) = &network.placement else { return Ok(()) };
-        let (id, holders) = (placement.spec.network, Network::holders(&network.id));
+        let id = placement.spec.network;
         let neighbours = self.networks.ready();
         let neighbours = neighbours.iter().filter_map(|it| it.placement.as_ref());
         let in_use: Vec<_> =
             neighbours.map(|it| it.spec.clone()).filter(|it| it.network == id).collect();
 
         for lease in self.ports.leases(|_, port| port.network == id) {
-            let is_ours =
-                lease.holder.starts_with(&holders) || (lease.is_unclaimed() && in_use.is_empty());
+            let is_ours = holder::network(&lease.holder).as_ref() == Some(&network.id)
+                || (lease.is_unclaimed() && in_use.is_empty());
             // Docker removes no network that a running container is on, so this is only caution.
             if is_ours && self.ports.check(&lease).await? != Presence::InUse {
                 self.discard(&lease.holder).await?;
@@ -81,8 +88,14 @@ impl Engine {
     }
 
     /// Leaves an adopted network as it was found, but for the subnets of a finished creation.
-    async fn give_back(&self, network: &Network, id: NetworkId) -> Result<()> {
-        self.untag(network, id).await?;
+    /// False while others rely on the router that we attached it to.
+    async fn give_back(&self, network: &Network, id: NetworkId) -> Result<bool> {
+        if network.phase != Phase::Lingering {
+            self.untag(network, id).await?;
+        }
+        if !self.detach_router(network, id).await? {
+            return Ok(false);
+        }
         for cidr in &network.tentative {
             let ours =
                 SubnetFilter::new().network(id).cidr(*cidr).description(self.mark_for(network));
@@ -100,7 +113,7 @@ impl Engine {
                 }
             }
         }
-        Ok(())
+        Ok(true)
     }
 
     async fn untag(&self, network: &Network, id: NetworkId) -> Result<()> {
@@ -126,10 +139,8 @@ impl Engine {
         let mut is_done = true;
         for target in found {
             let is_deleted = !self.serves_others(network, &target).await?
-                && match networks.delete(target.id).await {
-                    Err(error) if error.is_in_use() => false,
-                    other => other.map(|()| true)?,
-                };
+                && self.detach_router(network, target.id).await?
+                && self.delete_unless_in_use(target.id).await?;
             if !is_deleted && network.phase != Phase::Lingering {
                 self.untag(network, target.id).await?;
             }
@@ -138,11 +149,18 @@ impl Engine {
         Ok(is_done)
     }
 
+    pub(super) async fn delete_unless_in_use(&self, id: NetworkId) -> Result<bool> {
+        match self.neutron.networks().delete(id).await {
+            Err(error) if error.is_in_use() => Ok(false),
+            other => Ok(other.map(|()| true)?),
+        }
+    }
+
     /// Neutron refuses to delete a network with ports, but would take idle Docker networks and
     /// other people's subnets down with it.
     async fn serves_others(&self, network: &Network, target: &neutron::Network) -> Result<bool> {
         let is_adopted_here = self.networks.ready().iter().any(|it| it.adopted == Some(target.id));
-        if is_adopted_here || network.others_tagged(&target.tags) > 0 {
+        if is_adopted_here || tags::count_others(&network.id, &target.tags) > 0 {
             return Ok(true);
         }
         let known = network.placement.iter().flat_map(|placement| &placement.subnets);

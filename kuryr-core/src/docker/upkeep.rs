@@ -1,6 +1,8 @@
 //! The background work on networks.
 
 use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use neutron_client::neutron::SubnetFilter;
@@ -16,22 +18,83 @@ use crate::{Result, backoff};
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 impl Engine {
-    /// Finishes the removals, and undoes the creations, that no call is at work on.
-    pub(super) async fn keep_clearing(&self) {
-        let mut attempts: HashMap<DockerId, (u32, Instant)> = HashMap::new();
+    pub(super) async fn keep_up(&self) {
+        tokio::join!(
+            self.keep_clearing(),
+            self.keep_refreshing(),
+            self.keep_consulting(),
+            self.keep_clearing_leftovers(),
+            self.keep_collecting_groups(),
+        );
+    }
+
+    /// Asks the engine about a new network until it has shown it, and later now and then.
+    async fn keep_consulting(&self) {
+        let mut asked: HashMap<DockerId, (u32, Instant)> = HashMap::new();
+        while self.config.engine_socket.is_some() {
+            for slot in self.due(&mut asked, |network| network.phase == Phase::Ready) {
+                report(self.consult_engine(&slot).await, "cannot act on the engine's answer");
+            }
+            sleep(LOOK_EVERY).await;
+        }
+    }
+
+    async fn keep_clearing_leftovers(&self) {
         loop {
-            let slots = self.networks.all();
-            attempts.retain(|id, _| slots.iter().any(|slot| slot.get().id == *id));
-            for slot in slots {
-                let Ok(_turn) = slot.turn.try_lock() else { continue };
-                let network = slot.get();
-                let (count, due) =
-                    attempts.entry(network.id.clone()).or_insert((0, Instant::now()));
-                if network.phase != Phase::Ready && *due <= Instant::now() {
+            for failures in 1.. {
+                if report(self.clear_leftovers().await, "cannot read the journal") == Some(false) {
+                    break;
+                }
+                sleep(backoff(failures)).await;
+            }
+            self.has_leftovers.notified().await;
+        }
+    }
+
+    async fn keep_collecting_groups(&self) {
+        // A port that is deleted leaves its groups without a word.
+        let mut due = Instant::now() + self.ports.audit_interval() / 4;
+        loop {
+            sleep(LOOK_EVERY).await;
+            if self.groups.may_be_unused.swap(false, Ordering::Relaxed) || due <= Instant::now() {
+                report(self.collect_groups().await, "cannot collect unused security groups");
+                due = Instant::now() + self.ports.audit_interval();
+            }
+        }
+    }
+
+    /// The networks that `wanted` picks and whose pause is over. Each one's pauses grow.
+    fn due(
+        &self,
+        pauses: &mut HashMap<DockerId, (u32, Instant)>,
+        wanted: impl Fn(&Network) -> bool,
+    ) -> Vec<Arc<Slot>> {
+        let mut slots = self.networks.all();
+        slots.retain(|slot| wanted(&slot.get()));
+        pauses.retain(|id, _| slots.iter().any(|slot| slot.get().id == *id));
+        slots.retain(|slot| {
+            let now = Instant::now();
+            let (count, due) = pauses.entry(slot.get().id.clone()).or_insert((0, now));
+            let is_due = *due <= now && slot.turn.try_lock().is_ok();
+            if is_due {
+                *count += 1;
+                *due = now + backoff(*count);
+            }
+            is_due
+        });
+        slots
+    }
+
+    /// Finishes the removals, and undoes the creations, that no call is at work on.
+    async fn keep_clearing(&self) {
+        let mut attempts = HashMap::new();
+        loop {
+            for slot in self.due(&mut attempts, |network| network.phase != Phase::Ready) {
+                let _turn = slot.turn.lock().await;
+                let is_listed = self.networks.all().iter().any(|it| Arc::ptr_eq(it, &slot));
+                if is_listed && slot.get().phase != Phase::Ready {
                     let _alone = self.networks.creating.lock().await;
                     self.clear_or_postpone(&slot).await;
-                    *count += 1;
-                    *due = Instant::now() + backoff(*count);
                 }
             }
             sleep(LOOK_EVERY).await;
@@ -39,19 +102,23 @@ impl Engine {
     }
 
     /// Follows changes to gateways, routes and MTUs, so that a start need not ask for them.
-    pub(super) async fn keep_refreshing(&self) {
+    async fn keep_refreshing(&self) {
         let interval = self.ports.audit_interval();
         for failures in 1.. {
-            let Err(error) = self.recover_networks().await else { break };
-            warn!(error = %format_args!("{error:#}"), "cannot look for networks that the journal lacks");
+            if report(
+                self.recover_networks().await,
+                "cannot look for networks that the journal lacks",
+            )
+            .is_some()
+            {
+                break;
+            }
             sleep(backoff(failures).min(interval)).await;
         }
         loop {
             sleep(interval).await;
             for slot in self.networks.all() {
-                if let Err(error) = self.refresh(&slot).await {
-                    warn!(network = %slot.get().id, error = %format_args!("{error:#}"), "cannot refresh a network");
-                }
+                report(self.refresh(&slot).await, "cannot refresh a network");
             }
         }
     }
@@ -71,7 +138,7 @@ impl Engine {
             return Ok(());
         }
         let is_new_pool = new.spec != old.spec;
-        let changed = Network { placement: Some(new), ..Network::clone(&network) };
+        let changed = Network { placement: Some(new), ..Network::clone(&slot.get()) };
         self.rewrite_anchor(&changed).await?;
         self.save(slot, |network| *network = changed).await?;
         if is_new_pool {
@@ -80,4 +147,8 @@ impl Engine {
         }
         Ok(())
     }
+}
+
+fn report<T>(outcome: Result<T>, trouble: &str) -> Option<T> {
+    outcome.inspect_err(|error| warn!(error = %format_args!("{error:#}"), "{trouble}")).ok()
 }

@@ -270,6 +270,11 @@ impl Ports {
         self.0.save().await
     }
 
+    /// Removes the devices that kuryr-lib made for a port.
+    pub(crate) async fn unplug_inherited(&self, vif: &vif_binding::Vif) -> Result<()> {
+        Ok(self.0.binder.unplug(&self.0.binder.plan(vif)?.inherited()).await?)
+    }
+
     /// The journal, in which the layers above keep their own records.
     pub(crate) fn journal(&self) -> &dyn Journal {
         &*self.0.journal

@@ -54,14 +54,18 @@ impl HostPorts {
     }
 }
 
-pub(super) fn sourced(port: &Port, mtu: u32) -> SourcedPort {
+/// How a port that is bound to this host is plugged.
+pub(crate) fn host_vif(port: &Port) -> Vif {
     let vif_type = port.vif_type.as_ref().map_or("unbound", |it| it.as_str());
-    let mut vif = Vif::new(port.id, port.network_id, port.mac_address, vif_type)
-        .mtu(mtu)
+    let vif = Vif::new(port.id, port.network_id, port.mac_address, vif_type)
         .details(port.vif_details.clone().unwrap_or_default())
         .profile(port.profile.clone().unwrap_or_default());
-    vif = port.vnic_type.iter().fold(vif, |vif, kind| vif.vnic_type(kind.as_str()));
-    SourcedPort::new(port, port.project_id.clone().into_iter().fold(vif, Vif::project))
+    let vif = port.vnic_type.iter().fold(vif, |vif, kind| vif.vnic_type(kind.as_str()));
+    port.project_id.clone().into_iter().fold(vif, Vif::project)
+}
+
+pub(super) fn sourced(port: &Port, mtu: u32) -> SourcedPort {
+    SourcedPort::new(port, host_vif(port).mtu(mtu))
 }
 
 /// A member is refused another project's id before the binding is even looked at.

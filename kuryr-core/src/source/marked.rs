@@ -18,7 +18,7 @@ use crate::{Error, ErrorKind, HOLD_TAG, Owner, Result};
 pub(super) const DEVICE_OWNER: &str = "compute:kuryr";
 
 #[derive(Debug)]
-pub(super) struct MarkedPorts {
+pub(crate) struct MarkedPorts {
     pub neutron: Neutron,
     pub owner: Owner,
     book: AddressBook,
@@ -65,7 +65,7 @@ impl Order<'_> {
 }
 
 impl MarkedPorts {
-    pub(super) fn new(neutron: Neutron, owner: Owner) -> Self {
+    pub(crate) fn new(neutron: Neutron, owner: Owner) -> Self {
         Self { neutron, owner, book: AddressBook::default() }
     }
 
@@ -74,7 +74,7 @@ impl MarkedPorts {
     }
 
     /// Creates the port in one write. `finish` adds what is particular to the source.
-    pub(super) async fn create(
+    pub(crate) async fn create(
         &self,
         order: Order<'_>,
         finish: impl FnOnce(PortCreate) -> PortCreate,

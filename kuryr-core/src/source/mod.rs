@@ -19,6 +19,8 @@ use neutron_client::neutron::{IpProtocol, PortRange};
 use neutron_client::{MacAddr, NetworkId, PortId, ProjectId, SecurityGroupId};
 use serde::{Deserialize, Serialize};
 use vif_binding::Vif;
+#[cfg(feature = "docker")]
+pub(crate) use {host::host_vif, marked::MarkedPorts};
 
 use crate::Result;
 use crate::ports::{PortAddress, PortSpec};

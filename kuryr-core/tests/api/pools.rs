@@ -52,11 +52,7 @@ async fn a_port_that_anything_of_its_last_user_clings_to_is_not_reused() {
     let subnet = world.subnet("10.0.0.0/24");
     let spec = world.spec(&subnet).await;
     let group = world.demo.create("security-groups", json!({"name": "open"})).unwrap();
-    let public = world.admin.create("networks", json!({"router:external": true})).unwrap();
-    let fields = json!({"network_id": public["id"], "cidr": "203.0.113.0/24", "ip_version": 4});
-    world.admin.create("subnets", fields).unwrap();
-    let router = json!({"external_gateway_info": {"network_id": public["id"]}});
-    let router = world.demo.create("routers", router).unwrap();
+    let (public, router) = world.edge();
     let path = format!("routers/{}/add_router_interface", id(&router));
     world.demo.request("PUT", &path, json!({"subnet_id": subnet["id"]})).unwrap();
     let ports = world.start(warm(4)).await;

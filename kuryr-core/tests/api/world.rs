@@ -133,6 +133,16 @@ impl World {
         self.demo.create("subnets", fields).unwrap()
     }
 
+    /// An external network called `public`, and a router of `demo`'s called `edge` that leads to it.
+    pub fn edge(&self) -> (Value, Value) {
+        let public = json!({"name": "public", "router:external": true});
+        let public = self.admin.create("networks", public).unwrap();
+        let subnet = json!({"network_id": public["id"], "cidr": "203.0.113.0/24", "ip_version": 4});
+        self.admin.create("subnets", subnet).unwrap();
+        let router = json!({"name": "edge", "external_gateway_info": {"network_id": public["id"]}});
+        (public, self.demo.create("routers", router).unwrap())
+    }
+
     pub async fn spec(&self, subnet: &Value) -> PortSpec {
         Placement::look_up(&self.cloud.neutron().unwrap(), &[id(subnet)]).await.unwrap().spec
     }

@@ -6,7 +6,7 @@ pub const IMAGE: &str = "lab/busybox";
 /// One test's view of a Docker engine. Its containers and networks go when it is dropped.
 ///
 /// Arguments are given as one text, split at spaces.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Docker {
     host: String,
     label: String,
@@ -21,6 +21,11 @@ impl Docker {
     /// The engine at `host`, such as `unix:///run/docker.sock`.
     pub fn at(host: &str) -> Self {
         Self { host: host.into(), label: unique("test=") }
+    }
+
+    /// Where its API is.
+    pub fn host(&self) -> &str {
+        &self.host
     }
 
     /// Any command, with `last` as further arguments that are not split.

@@ -29,18 +29,24 @@ impl Plugin {
 
     /// Starts `program` as another of the lab's clouds.
     pub fn start_as(program: &str, cloud: &str, flags: &str) -> Self {
+        Self::launch(program, cloud, &unique("kuryr-"), Docker::of_lab(), flags)
+    }
+
+    /// Starts `program` under a given name, for a given engine.
+    pub fn launch(program: &str, cloud: &str, name: &str, docker: Docker, flags: &str) -> Self {
         let (name, directory, proxy) =
-            (unique("kuryr-"), TempDir::new().unwrap(), Proxy::to_neutron());
+            (name.to_owned(), TempDir::new().unwrap(), Proxy::to_neutron());
         let mut command = Command::new(program);
         command.args(["--name", &name, "--ovsdb", &ovsdb()]).args(flags.split_whitespace());
         command.env("KURYR_CONTROL_DIR", directory.path().join("control"));
+        command.env("DOCKER_HOST", docker.host()).env("RUST_LOG", "info,kuryr_core::docker=debug");
         command.arg("--state-dir").arg(directory.path().join("state"));
         command
             .env_remove("OS_CLOUD")
             .envs(Account::named(cloud).env())
             .env("OS_NETWORK_ENDPOINT_OVERRIDE", proxy.url());
         let daemon = Daemon::spawn(&mut command, directory.path().join("log"));
-        let mut plugin = Self { docker: Docker::of_lab(), daemon, proxy, name, command, directory };
+        let mut plugin = Self { docker, daemon, proxy, name, command, directory };
         plugin.wait_until_serving();
         plugin
     }

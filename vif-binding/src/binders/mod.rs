@@ -6,7 +6,7 @@
 //! [`Binder`]: crate::Binder
 
 use crate::netlink::Netlink;
-use crate::{Plugged, Presence, Result, Vif, turn};
+use crate::{Plugged, Presence, Result, Vif, device, turn};
 
 /// Implements [`Binder`](crate::Binder) for a type that has [`Steps`].
 macro_rules! binder_from_steps {
@@ -116,7 +116,11 @@ async fn check(steps: Box<dyn Steps>, plugged: Plugged) -> Result<Presence> {
 
 async fn unplug(steps: Box<dyn Steps>, plugged: Plugged) -> Result<()> {
     turn::take(plugged.port(), move || {
-        steps.remove(&mut Netlink::open()?, &plugged)?;
+        let host = &mut Netlink::open()?;
+        if plugged.is_inherited() {
+            device::mark_inherited(host, plugged.vif())?;
+        }
+        steps.remove(host, &plugged)?;
         tracing::debug!(port = %plugged.port(), binder = plugged.binder(), "unplugged");
         Ok(())
     })

@@ -84,8 +84,9 @@ impl Rows {
         pairs.iter().find(|pair| pair[0] == key)?[1].as_str()
     }
 
+    /// Ours, or kuryr-lib's, which we stand in for.
     fn are_of(&self, port: PortId) -> bool {
-        self.external_id(MARK.0).is_some()
+        (self.external_id(MARK.0).is_some() || self.external_id("owner") == Some("kuryr"))
             && self.external_id("iface-id") == Some(port.as_str())
             && !self.port.is_null()
     }

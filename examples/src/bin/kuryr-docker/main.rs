@@ -1,14 +1,21 @@
 //! A Docker network and IPAM plugin that puts containers on Neutron ports.
 
+mod conf;
+
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
+use futures_util::FutureExt;
+use futures_util::future::try_join_all;
 use kuryr_core::docker::{Config, Driver, Server};
 use kuryr_core::ports::Settings;
 use kuryr_drivers::daemon::{self, PortFlags};
 use neutron_client::Cloud;
-use tracing::info;
+use tracing::{info, warn};
+
+use crate::conf::Conf;
 
 /// Puts Docker containers on Neutron networks. Credentials come from OS_CLOUD or OS_* variables.
 #[derive(Debug, Parser)]
@@ -18,6 +25,23 @@ struct Flags {
     #[arg(long, value_name = "PLUGIN", default_value = "kuryr")]
     name: String,
 
+    /// kuryr-libnetwork's kuryr.conf; the driver then also listens at its kuryr_uri. Repeatable
+    #[arg(long, value_name = "FILE")]
+    config_file: Vec<PathBuf>,
+
+    /// Lets --expose and an image's EXPOSE open ports to every IPv4 address
+    #[arg(long)]
+    open_exposed: bool,
+
+    /// The engine's API, read to notice networks that were removed while the driver was down
+    #[arg(
+        long,
+        value_name = "unix://PATH",
+        env = "DOCKER_HOST",
+        default_value = "unix:///run/docker.sock"
+    )]
+    docker_host: String,
+
     #[command(flatten)]
     ports: PortFlags,
 }
@@ -26,20 +50,43 @@ fn main() -> ExitCode {
     daemon::main(run(Flags::parse()))
 }
 
-async fn run(flags: Flags) -> Result<()> {
-    let stop = daemon::stop_signal()?;
-    let cloud = Cloud::from_env().await?;
+async fn run(mut flags: Flags) -> Result<()> {
+    let stop = daemon::stop_signal()?.shared();
     let owner = flags.ports.owner(&flags.name)?;
-    let ports = flags.ports.open(&cloud, &owner, Settings::default()).await?;
-    let driver = Driver::open(&cloud, ports.clone(), Config::new(owner.clone())).await?;
+    let mut config = Config::new(owner.clone()).open_exposed(flags.open_exposed);
+    config =
+        flags.docker_host.strip_prefix("unix://").into_iter().fold(config, Config::engine_socket);
 
     // Before any work starts: of two daemons with one name, only the first may touch its ports.
+    let (mut servers, mut cloud) = (Vec::new(), None);
+    if !flags.config_file.is_empty() {
+        let conf = conf::read(&flags.config_file, config, &mut flags.ports)?;
+        servers.push(listen(&conf).await?);
+        (config, cloud) = (conf.driver, conf.cloud);
+    }
+    let cloud = match cloud {
+        Some(builder) => builder.build().await?,
+        None => Cloud::from_env().await?,
+    };
+    let ports = flags.ports.open(&cloud, &owner, Settings::default()).await?;
+    let driver = Driver::open(&cloud, ports.clone(), config).await?;
     let socket = Server::plugin_path(&flags.name);
-    let server = Server::bind(&socket).await?;
+    servers.push(Server::bind(&socket).await?);
     let _control = flags.ports.control(&cloud, &owner, &ports, &socket).await?;
+
     tokio::spawn(driver.run());
     info!(%owner, "serving Docker");
-    server.serve(driver, stop).await?;
+    try_join_all(servers.into_iter().map(|it| it.serve(driver.clone(), stop.clone()))).await?;
     daemon::settle(&ports).await;
     Ok(())
+}
+
+async fn listen(Conf { address, tls, .. }: &Conf) -> Result<Server> {
+    if !address.ip().is_loopback() {
+        warn!(%address, "kuryr_uri is not on loopback: whoever reaches it acts with our credentials");
+    }
+    Ok(match tls {
+        Some((certificates, key)) => Server::bind_tls(*address, certificates, key).await?,
+        None => Server::bind_tcp(*address).await?,
+    })
 }

@@ -60,7 +60,7 @@ impl KubernetesFlags {
         let ports = flags.open_with(source, &owner, settings).await?;
         let (api, config) = (ApiServer::from_env().await?, self.layout.config(&flags.cluster));
         let agent = NodeAgent::open(api, cloud, ports.clone(), config, &node).await?;
-        let own_port = OwnPort::new(&agent, host, flags.binders())?.node_addresses(self.node_ip);
+        let own_port = OwnPort::new(&agent, host, flags.binders()?)?.node_addresses(self.node_ip);
         Ok(Member { owner, ports, agent, own_port: (!self.no_node_port).then_some(own_port) })
     }
 }

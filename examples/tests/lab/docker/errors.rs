@@ -1,7 +1,7 @@
 use lab_support::{Account, Plugin, attempt, text, unique};
 use serde_json::json;
 
-use super::{adopting, assert_leaves_nothing, assert_says, plugin};
+use super::{PROGRAM, adopting, assert_leaves_nothing, assert_says, plugin};
 
 #[test]
 #[ignore = "needs the lab"]
@@ -76,12 +76,11 @@ fn each_refusal_is_one_line_in_dockers_output_and_the_driver_keeps_serving() {
 fn an_unknown_host_and_a_missing_role_are_named() {
     let (demo, admin) = (Account::named("demo"), Account::named("admin"));
     let subnet = demo.subnet("10.11.0.0/24", json!({}));
-    let program = env!("CARGO_BIN_EXE_kuryr-docker");
     for (cloud, flags, words) in [
         ("admin", "--warm 0 --host nowhere", &["binding_failed", "\"nowhere\""][..]),
         ("demo", "--warm 0", &["needs the admin or service role"]),
     ] {
-        let plugin = Plugin::start_as(program, cloud, flags);
+        let plugin = Plugin::start_as(PROGRAM, cloud, flags);
         let net = plugin.network(&adopting(&subnet));
         assert_says(plugin.docker.try_start(&format!("--net {net}")), words);
         assert!(plugin.made(&admin, "ports").is_empty());

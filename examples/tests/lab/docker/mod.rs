@@ -1,14 +1,25 @@
 //! `kuryr-docker` under a real Docker engine.
 
 mod basics;
+mod conf;
+mod engines;
 mod errors;
+mod features;
+mod hand_over_from_peer;
 mod restarts;
 
-use lab_support::{Account, Plugin, attempt, eventually, text};
+use lab_support::{Account, Engine, Plugin, attempt, eventually, text, unique};
 use serde_json::Value;
 
+const PROGRAM: &str = env!("CARGO_BIN_EXE_kuryr-docker");
+
 fn plugin(flags: &str) -> Plugin {
-    Plugin::start(env!("CARGO_BIN_EXE_kuryr-docker"), flags)
+    Plugin::start(PROGRAM, flags)
+}
+
+/// A plugin for an engine of the test's own.
+fn plugin_of(engine: &Engine, flags: &str) -> Plugin {
+    Plugin::launch(PROGRAM, "admin", &unique("kuryr-"), engine.docker(), flags)
 }
 
 /// The flags that put a Docker network on an existing subnet.

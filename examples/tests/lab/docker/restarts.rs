@@ -1,4 +1,9 @@
-use lab_support::{Account, eventually};
+use std::io::{Read, Write};
+use std::os::unix::net::UnixListener;
+use std::thread;
+use std::time::Duration;
+
+use lab_support::{Account, Plugin, eventually};
 
 use super::{assert_leaves_nothing, fetch, plugin};
 
@@ -44,5 +49,96 @@ fn containers_keep_their_ports_through_a_stop_a_kill_and_a_lost_state_directory(
     eventually("the ports were recovered", || plugin.daemon.log().contains("recovered a port"));
     let ports = plugin.made(&admin, "ports");
     plugin.docker.clear();
+    assert_leaves_nothing(&plugin, &ports);
+}
+
+/// Runs `command`, and kills and restarts the plugin as soon as its log shows `call`.
+fn kill_during(call: &str, plugin: &mut Plugin, command: impl FnOnce() + Send) {
+    let seen = |plugin: &Plugin| {
+        plugin.daemon.log().matches(&format!("Docker calls call=\"/{call}\"")).count()
+    };
+    let before = seen(plugin);
+    thread::scope(|scope| {
+        let command = scope.spawn(command);
+        while seen(plugin) == before {
+            assert!(!command.is_finished() || seen(plugin) > before, "Docker never called {call}");
+            thread::sleep(Duration::from_millis(1));
+        }
+        plugin.daemon.kill();
+        plugin.restart();
+    });
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn nothing_is_left_when_the_driver_is_killed_during_any_call() {
+    let (admin, mut plugin) = (Account::named("admin"), plugin("--warm 0"));
+    let docker = plugin.docker.clone();
+    let on_net = format!("--net {}", plugin.network("--subnet 10.22.0.0/24"));
+    let server = docker.start(&format!("{on_net} --hostname server"));
+    let drivers = format!("-d {0} --ipam-driver {0}", plugin.name());
+    let mut ports = Vec::new();
+
+    for call in
+        ["RequestAddress", "ReleaseAddress"].map(|it| format!("IpamDriver.{it}")).into_iter().chain(
+            [
+                "CreateEndpoint",
+                "Join",
+                "ProgramExternalConnectivity",
+                "RevokeExternalConnectivity",
+                "Leave",
+                "DeleteEndpoint",
+            ]
+            .map(|it| format!("NetworkDriver.{it}")),
+        )
+    {
+        kill_during(&call, &mut plugin, || drop(docker.once(&on_net, "true")));
+        ports.extend(plugin.made(&admin, "ports"));
+    }
+    let calls = [
+        "IpamDriver.RequestPool",
+        "NetworkDriver.CreateNetwork",
+        "IpamDriver.ReleasePool",
+        "NetworkDriver.DeleteNetwork",
+    ];
+    for (number, call) in calls.into_iter().enumerate() {
+        kill_during(call, &mut plugin, || {
+            if let Ok(net) = docker.try_network(&format!("{drivers} --subnet 10.23.{number}.0/24"))
+            {
+                docker.run(&format!("network rm {net}"));
+            }
+        });
+    }
+    assert_eq!(
+        docker.once(&on_net, &fetch(&docker.endpoint(&server, "IPAddress"), 80)).unwrap(),
+        "server"
+    );
+    docker.clear();
+    assert_leaves_nothing(&plugin, &ports);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_network_that_was_removed_without_a_word_to_the_driver_is_noticed() {
+    let (admin, mut plugin) = (Account::named("admin"), plugin("--warm 1"));
+    plugin.network("--subnet 10.24.0.0/24");
+    plugin.wait_until_warm(1);
+    let ports = plugin.made(&admin, "ports");
+    eventually("the driver had seen the network in the engine", || {
+        plugin.daemon.log().contains("the engine has shown")
+    });
+    assert!(plugin.daemon.terminate().success());
+
+    // Docker waits half a minute for a driver that is down, but not for one that answers with an error.
+    let listener = UnixListener::bind(plugin.socket()).unwrap();
+    thread::spawn(move || {
+        for mut call in listener.incoming().flatten() {
+            let _ = call.read(&mut [0; 4096]);
+            let _ = call.write_all(b"HTTP/1.0 500 Down\r\n\r\n");
+        }
+    });
+    plugin.docker.clear();
+    std::fs::remove_file(plugin.socket()).unwrap();
+    plugin.restart();
     assert_leaves_nothing(&plugin, &ports);
 }

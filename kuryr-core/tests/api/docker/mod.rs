@@ -1,8 +1,12 @@
 //! Docker's protocol, called in the order and with the bodies that dockerd uses.
 
 mod endpoints;
+mod engines;
+mod existing;
 mod faults;
+mod hand_over;
 mod networks;
+mod outside;
 
 use kuryr_core::docker::{Config, Driver};
 use kuryr_core::neutron_client::PortId;
@@ -50,6 +54,16 @@ fn bare(cidr: &str) -> &str {
 
 fn new_id() -> String {
     format!("{:032x}{:032x}", fastrand::u128(..), fastrand::u128(..))
+}
+
+/// `[IP:][HOST_PORT:]PORT[/udp]`, as Docker passes it on.
+fn binding(flag: &str) -> Value {
+    let (ports, proto) = flag.strip_suffix("/udp").map_or((flag, 6), |ports| (ports, 17));
+    let mut parts = ports.rsplit(':');
+    let [port, host] =
+        [parts.next(), parts.next()].map(|it| it.map_or(0, |it| it.parse::<u16>().unwrap()));
+    let ip = parts.next().unwrap_or_default();
+    json!({"Proto": proto, "IP": "", "Port": port, "HostIP": ip, "HostPort": host, "HostPortEnd": host})
 }
 
 /// A command line's flags, each of which takes a value.
@@ -192,10 +206,14 @@ impl Engine {
             }
         }
         request["Options"] = flags.map("--driver-opt");
-        let published =
-            flags.all("-p").into_iter().map(|it| serde_json::from_str::<Value>(it).unwrap());
+        let published = flags.all("-p").into_iter().map(binding);
         request["Options"]["com.docker.network.portmap"] = published.collect();
-        let created = self.call("NetworkDriver.CreateEndpoint", request).await?;
+        let exposed = flags
+            .all("--expose")
+            .into_iter()
+            .map(|it| json!({"Proto": 6, "Port": it.parse::<u16>().unwrap()}));
+        request["Options"]["com.docker.network.endpoint.exposedports"] = exposed.collect();
+        let created = self.call("NetworkDriver.CreateEndpoint", request.clone()).await?;
         let given = created["Interface"]["MacAddress"].as_str();
         assert_eq!(
             given.is_some(),
@@ -210,6 +228,10 @@ impl Engine {
         let (port, presence) =
             links.find(|(port, _)| port.as_str().starts_with(&link[3..])).unwrap();
         assert_eq!(presence, Presence::Idle, "the link is another container's");
+        if let Err(error) = self.call("NetworkDriver.ProgramExternalConnectivity", request).await {
+            self.call("NetworkDriver.DeleteEndpoint", container.endpoint.clone()).await?;
+            return Err(error);
+        }
         self.world.kernel.put(port, Presence::InUse);
         container.port = Some(port);
         Ok(())
@@ -217,6 +239,8 @@ impl Engine {
 
     /// `docker kill`.
     pub async fn kill(&self, container: &Container) {
+        let _ =
+            self.call("NetworkDriver.RevokeExternalConnectivity", container.endpoint.clone()).await;
         self.call("NetworkDriver.Leave", container.endpoint.clone()).await.unwrap();
         self.world.kernel.put(container.port.unwrap(), Presence::Idle);
         self.call("NetworkDriver.DeleteEndpoint", container.endpoint.clone()).await.unwrap();

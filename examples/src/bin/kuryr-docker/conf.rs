@@ -1,0 +1,142 @@
+//! kuryr-libnetwork's `kuryr.conf`.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use kuryr_core::docker::Config;
+use kuryr_drivers::daemon::PortFlags;
+use neutron_client::CloudBuilder;
+use neutron_types::ini::{Entry, Ini};
+use tracing::warn;
+
+const DEFAULT_URI: &str = "http://127.0.0.1:23750";
+
+/// The scripts that kuryr-lib ships for what our own binders do.
+const BUILT_IN: [&str; 4] = ["bridge", "ovs", "tap", "unbound"];
+
+/// What a `kuryr.conf` says, beyond what it changes in the flags.
+#[derive(Debug)]
+pub(crate) struct Conf {
+    pub(crate) driver: Config,
+    /// `None` if it has no credentials.
+    pub(crate) cloud: Option<CloudBuilder>,
+    pub(crate) address: SocketAddr,
+    /// The certificate chain and its key, in PEM.
+    pub(crate) tls: Option<(Vec<u8>, Vec<u8>)>,
+}
+
+/// Every option takes effect, or is reported as having none, or is an error.
+pub(crate) fn read(files: &[PathBuf], mut driver: Config, ports: &mut PortFlags) -> Result<Conf> {
+    let ini = Ini::read_all(files)?;
+    let mut login = Vec::new();
+    for section in ini.sections() {
+        for entry in section.entries().filter(|entry| section.get(entry.key()).is_some()) {
+            match (section.name().to_ascii_lowercase().as_str(), entry.key()) {
+                ("default", "kuryr_uri" | "enable_ssl" | "ssl_cert_file" | "ssl_key_file") => {}
+                ("default", "capability_scope") => match entry.line()?.as_str() {
+                    scope @ ("local" | "global") => driver = driver.global_scope(scope == "global"),
+                    _ => return Err(entry.error("is local or global").into()),
+                },
+                ("default", "local_default_address_space") => {
+                    driver = driver.local_address_space(entry.line()?)
+                }
+                ("default", "global_default_address_space") => {
+                    driver = driver.global_address_space(entry.line()?)
+                }
+                ("default", "process_external_connectivity") => {
+                    driver = driver.open_exposed(entry.boolean()?)
+                }
+                ("default", "subnetpool_name_prefix") => {
+                    driver = driver.inherited_pool_prefix(entry.line()?)
+                }
+                ("default", "bindir") => ports.scripts.extend(vendor_scripts(entry)?),
+                ("default", "default_port_driver") | ("binding", "default_driver" | "driver") => {
+                    if entry.line()?.rsplit('.').next() != Some("veth") {
+                        return Err(entry.error("only the veth driver is supported").into());
+                    }
+                }
+                ("binding", "veth_dst_prefix") => driver = driver.interface_prefix(entry.line()?),
+                ("neutron", "enable_dhcp") => driver = driver.enable_dhcp(entry.boolean()?),
+                ("neutron", "default_subnetpool_v4") => {
+                    driver = driver.default_pool_v4(entry.line()?)
+                }
+                ("neutron", "default_subnetpool_v6") => {
+                    driver = driver.default_pool_v6(entry.line()?)
+                }
+                ("neutron", "vif_plugging_timeout") => match entry.integer(0..=3600)? {
+                    0 => report(entry, "cannot be unlimited; the usual limit applies"),
+                    seconds => ports.active_within = Some(Duration::from_secs(seconds)),
+                },
+                ("neutron", "vif_plugging_is_fatal") if entry.boolean()? => {}
+                ("neutron", "vif_plugging_is_fatal") => {
+                    report(entry, "has no effect: a container never starts on a port that is down");
+                }
+                ("neutron", key) => login.push((key, entry.text()?)),
+                ("default", "debug" | "log_dir" | "log_file") => {
+                    report(entry, "has no effect: logs go to standard error, as RUST_LOG says");
+                }
+                _ => report(entry, "is not supported, and has no effect"),
+            }
+        }
+    }
+    let (address, tls) = (address(&ini)?, tls(&ini)?);
+    Ok(Conf { driver, cloud: cloud(&ini, login)?, address, tls })
+}
+
+fn report(entry: Entry<'_>, problem: &str) {
+    warn!("{}", entry.error(problem));
+}
+
+fn cloud(ini: &Ini, login: Vec<(&str, String)>) -> Result<Option<CloudBuilder>> {
+    let Some(section) = ini.section("neutron").filter(|_| !login.is_empty()) else {
+        return Ok(None);
+    };
+    // The client's messages start with the key at fault.
+    let builder = CloudBuilder::from_options(login).map_err(|fault| {
+        let (key, problem) = fault.message().split_once(' ').unwrap_or_default();
+        section.error(key, problem)
+    })?;
+    builder.unused_keys().iter().for_each(|key| warn!("{}", section.error(key, "has no effect")));
+    Ok(Some(builder))
+}
+
+fn address(ini: &Ini) -> Result<SocketAddr> {
+    let defaults = ini.defaults();
+    let uri = defaults.get("kuryr_uri").map_or(Ok(DEFAULT_URI.into()), |entry| entry.line())?;
+    let authority = uri.strip_prefix("http://").or(uri.strip_prefix("https://"));
+    let address = authority.and_then(|it| it.trim_end_matches('/').to_socket_addrs().ok()?.next());
+    Ok(address.ok_or_else(|| defaults.error("kuryr_uri", format!("must be like {DEFAULT_URI}")))?)
+}
+
+fn tls(ini: &Ini) -> Result<Option<(Vec<u8>, Vec<u8>)>> {
+    let defaults = ini.defaults();
+    if !defaults.get("enable_ssl").map_or(Ok(false), |entry| entry.boolean())? {
+        let uri = defaults
+            .get("kuryr_uri")
+            .filter(|it| it.line().is_ok_and(|uri| uri.starts_with("https")));
+        return uri
+            .map_or(Ok(None), |uri| Err(uri.error("is https, but enable_ssl is off").into()));
+    }
+    let file = |key| {
+        let entry = defaults.require(key)?;
+        std::fs::read(entry.line()?).map_err(|error| entry.error(error))
+    };
+    Ok(Some((file("ssl_cert_file")?, file("ssl_key_file")?)))
+}
+
+fn vendor_scripts(bindir: Entry<'_>) -> Result<Vec<PathBuf>> {
+    let Ok(files) = std::fs::read_dir(bindir.line()?) else {
+        report(bindir, "cannot be read; only the built-in binders are used");
+        return Ok(Vec::new());
+    };
+    let is_vendors =
+        |file: &std::fs::DirEntry| !BUILT_IN.iter().any(|name| file.file_name() == *name);
+    Ok(files
+        .flatten()
+        .filter(is_vendors)
+        .map(|file| file.path())
+        .filter(|it| it.is_file())
+        .collect())
+}

@@ -1,0 +1,89 @@
+//! Containers on ports that someone else made.
+
+use kuryr_core::vif_binding::Presence;
+use neutron_fake::{Calls, FakeCloud, Fault};
+use serde_json::{Value, json};
+
+use super::{Engine, Net, adopting, assert_says};
+use crate::world::{World, eventually, id, impatient, warm};
+
+const MAC: &str = "fa:16:3e:00:00:09";
+
+async fn scene(world: &World, engine: &Engine) -> (Net, Value) {
+    let subnet = world.subnet("10.0.0.0/24");
+    let fixed_ips = json!([{"ip_address": "10.0.0.9"}]);
+    let port = json!({"network_id": subnet["network_id"], "name": "mine", "mac_address": MAC, "fixed_ips": fixed_ips});
+    let port = world.demo.create("ports", port).unwrap();
+    (engine.create(&format!("--subnet 10.0.0.0/24 {}", adopting(&subnet))).await.unwrap(), port)
+}
+
+#[tokio::test]
+async fn a_port_is_found_by_address_mac_or_id_and_given_back_as_it_was() {
+    let world = World::new().await;
+    let engine = Engine::start(&world, warm(0)).await;
+    let (net, port) = scene(&world, &engine).await;
+    let (before, by_id) =
+        (world.fake.snapshot(), format!("--driver-opt neutron.port.uuid={}", id(&port)));
+
+    for flags in [
+        "--ip 10.0.0.9",
+        &format!("--mac-address {MAC}"),
+        &by_id,
+        &format!("--ip 10.0.0.9 {by_id}"),
+    ] {
+        let container = engine.run(&net, flags).await.unwrap();
+        let bound = engine.port(&container);
+        assert_eq!((&bound["id"], container.mac.as_str()), (&port["id"], MAC));
+        assert!(bound["fixed_ips"].to_string().contains(container.ip()));
+        assert_says(engine.run(&net, &by_id).await, &["in use"]);
+        engine.kill(&container).await;
+        engine.ports.settle().await.unwrap();
+        assert_eq!(world.fake.snapshot(), before, "{flags}");
+    }
+    for flags in ["--driver-opt neutron.dns-name=x", "--mac-address 02:00:00:00:00:01"] {
+        assert_says(engine.run(&net, &format!("--ip 10.0.0.9 {flags}")).await, &["keeps its own"]);
+    }
+    engine.ports.settle().await.unwrap();
+    assert_eq!(world.fake.snapshot(), before);
+}
+
+#[tokio::test]
+async fn a_port_in_use_is_not_touched() {
+    for (state, words) in [
+        (json!({"device_owner": "compute:nova", "device_id": "vm"}), "belongs to compute:nova"),
+        (json!({"binding:host_id": FakeCloud::HOST}), "bound to host"),
+    ] {
+        let world = World::new().await;
+        let engine = Engine::start(&world, warm(0)).await;
+        let (net, port) = scene(&world, &engine).await;
+        world.admin.update("ports", id(&port), state).unwrap();
+        world.fake.clear_calls();
+        assert_says(engine.run(&net, "--ip 10.0.0.9").await, &[id(&port), words]);
+        engine.ports.settle().await.unwrap();
+        assert_eq!(world.fake.count(Calls::writes()), 0);
+    }
+}
+
+#[tokio::test]
+async fn a_borrowed_port_is_given_back_after_a_crash_at_any_write_even_without_the_journal() {
+    for nth in 1.. {
+        let mut world = World::new().await;
+        let engine = Engine::start(&world, warm(0)).await;
+        let (net, _) = scene(&world, &engine).await;
+        let before = world.fake.snapshot();
+        let hold = world.fake.on(Calls::writes()).nth(nth).inject(Fault::HoldReply);
+        let life = async {
+            engine.kill(&engine.run(&net, &format!("--mac-address {MAC}")).await.unwrap()).await;
+            engine.ports.settle().await.unwrap();
+        };
+        tokio::select! {
+            () = life => return assert!(nth > 6, "only {nth} writes"),
+            () = hold.wait_for_hits(1) => engine.driver.crash().await,
+        }
+        hold.clear();
+        assert!(!world.kernel.links().values().any(|it| *it == Presence::InUse));
+        world.lose_journal();
+        let _engine = Engine::start(&world, impatient(0)).await;
+        eventually("Neutron was as before", || world.fake.snapshot() == before).await;
+    }
+}

@@ -1,0 +1,152 @@
+//! Routers, floating IPs and published ports.
+
+use kuryr_core::docker::Config;
+use neutron_fake::{Calls, Fault};
+use serde_json::{Value, json};
+
+use super::{Engine, Net, adopting, assert_says};
+use crate::world::{World, eventually, id, impatient, warm};
+
+/// A network of `demo`'s behind the router, with a floating IP for `-p`, and the cloud before it.
+async fn routed(world: &World, engine: &Engine) -> (Net, Value, Value) {
+    let (subnet, (public, _)) = (world.subnet("10.0.0.0/24"), world.edge());
+    let floating =
+        world.demo.create("floatingips", json!({"floating_network_id": public["id"]})).unwrap();
+    let (address, before) =
+        (floating["floating_ip_address"].as_str().unwrap(), world.fake.snapshot());
+    let flags = format!(
+        "--subnet 10.0.0.0/24 -o neutron.router=edge -o neutron.floating-ip={address} {}",
+        adopting(&subnet)
+    );
+    (engine.create(&flags).await.unwrap(), floating, before)
+}
+
+fn published(engine: &Engine) -> Vec<String> {
+    let leases = engine.ports.leases(|_, _| true);
+    let mut all: Vec<_> =
+        leases.iter().flat_map(|it| &it.port.published).map(|it| it.to_string()).collect();
+    all.sort();
+    all.iter().map(|it| it.split_once(':').unwrap().1.to_owned()).collect()
+}
+
+#[tokio::test]
+async fn containers_that_open_the_same_ports_share_one_group_with_exactly_those() {
+    let world = World::new().await;
+    let engine = Engine::start(&world, impatient(1)).await;
+    let (net, _, before) = routed(&world, &engine).await;
+
+    let mut containers = Vec::new();
+    for flags in ["-p 8080:80 -p 8081:81 -p 53:53/udp", "-p 80 -p 81 -p 53/udp --expose 22"] {
+        containers.push(engine.run(&net, flags).await.unwrap());
+    }
+    let expected =
+        ["32768->53/udp", "32768->80/tcp", "32769->81/tcp", "53->53/udp", "8080-8081->80-81/tcp"];
+    assert_eq!(published(&engine), expected);
+    let mut groups = world.demo.list("security-groups").unwrap();
+    groups.retain(|group| group["name"] != "default");
+    let [group] = &groups[..] else { panic!("{groups:?}") };
+    let rules = group["security_group_rules"].as_array().unwrap().iter();
+    let mut rules: Vec<_> = rules
+        .map(|it| json!([it["direction"], it["port_range_min"], it["port_range_max"]]).to_string())
+        .collect();
+    rules.sort();
+    assert_eq!(rules, [r#"["ingress",53,53]"#, r#"["ingress",80,81]"#]);
+    assert_eq!(engine.port(&containers[1])["security_groups"].as_array().unwrap().len(), 2);
+
+    assert_says(engine.run(&net, "-p 8081:443").await, &["tcp port 8081", "in use"]);
+    for container in &containers {
+        engine.kill(container).await;
+    }
+    engine.remove(&net).await;
+    eventually("Neutron was as before", || world.fake.snapshot() == before).await;
+}
+
+#[tokio::test]
+async fn a_lost_reply_at_any_write_of_publishing_leaves_nothing_afterwards() {
+    for nth in 1.. {
+        let world = World::new().await;
+        let engine = Engine::start(&world, impatient(0)).await;
+        let (net, _, before) = routed(&world, &engine).await;
+        let fault = world.fake.on(Calls::writes()).nth(nth).inject(Fault::LoseReply);
+        for flags in ["-p 8080:80", "--driver-opt neutron.floating-ip=public"] {
+            if let Ok(container) = engine.run(&net, flags).await {
+                engine.kill(&container).await;
+            }
+        }
+        engine.remove(&net).await;
+        eventually("Neutron was as before", || world.fake.snapshot() == before).await;
+        if fault.hits() == 0 {
+            assert!(nth > 12, "only {nth} writes");
+            break;
+        }
+    }
+}
+
+#[tokio::test]
+async fn publishing_needs_a_floating_ip_and_exposing_the_operators_word() {
+    let world = World::new().await;
+    let config = Config::new(world.owner.clone()).open_exposed(true);
+    let engine = Engine::configured(&world, warm(0), config).await;
+    let net = engine.create("--subnet 10.0.0.0/24").await.unwrap();
+
+    assert_says(
+        engine.run(&net, "-p 8080:80").await,
+        &["-p FLOATING_IP:8080:80", "-o neutron.floating-ip="],
+    );
+    assert_says(engine.run(&net, "-p 127.0.0.1:8080:80").await, &["no floating IP \"127.0.0.1\""]);
+    let container = engine.run(&net, "--expose 22").await.unwrap();
+    assert_eq!(engine.port(&container)["security_groups"].as_array().unwrap().len(), 2);
+    engine
+        .call("NetworkDriver.RevokeExternalConnectivity", container.endpoint.clone())
+        .await
+        .unwrap();
+    assert_eq!(engine.port(&container)["security_groups"].as_array().unwrap().len(), 1);
+}
+
+#[tokio::test]
+async fn a_users_floating_ip_is_never_taken_from_another_port_or_deleted() {
+    let world = World::new().await;
+    let engine = Engine::start(&world, warm(0)).await;
+    let (net, floating, before) = routed(&world, &engine).await;
+    let flags = format!(
+        "--driver-opt neutron.floating-ip={}",
+        floating["floating_ip_address"].as_str().unwrap()
+    );
+    let holder = || world.demo.get("floatingips", id(&floating)).unwrap()["port_id"].clone();
+
+    for _ in 0..2 {
+        let container = engine.run(&net, &flags).await.unwrap();
+        assert_eq!(holder(), json!(container.port));
+        assert_says(engine.run(&net, &flags).await, &["in use"]);
+        engine.kill(&container).await;
+    }
+    engine.ports.settle().await.unwrap();
+    let vm = world.demo.create("ports", json!({"network_id": world.demo.list("subnets?cidr=10.0.0.0/24").unwrap()[0]["network_id"]})).unwrap();
+    world.demo.update("floatingips", id(&floating), json!({"port_id": vm["id"]})).unwrap();
+    assert_says(engine.run(&net, &flags).await, &["in use by port", id(&vm)]);
+    assert_eq!(holder(), vm["id"]);
+
+    world.demo.delete("ports", id(&vm)).unwrap();
+    engine.remove(&net).await;
+    assert_eq!(world.fake.snapshot(), before);
+}
+
+#[tokio::test]
+async fn a_router_keeps_the_interface_that_it_had_and_loses_the_one_that_we_gave_it() {
+    let world = World::new().await;
+    let (subnet, (_, router)) = (world.subnet("10.0.0.0/24"), world.edge());
+    let path = format!("routers/{}/add_router_interface", id(&router));
+    world.demo.request("PUT", &path, json!({"subnet_id": subnet["id"]})).unwrap();
+    let (before, engine) = (world.fake.snapshot(), Engine::start(&world, warm(1)).await);
+
+    let theirs = engine
+        .create(&format!("--subnet 10.0.0.0/24 -o neutron.router=edge {}", adopting(&subnet)))
+        .await
+        .unwrap();
+    let ours = engine.create("--subnet 10.1.0.0/24 -o neutron.router=edge").await.unwrap();
+    assert_eq!(world.admin.list("ports?device_owner=network:router_interface").unwrap().len(), 2);
+    assert_says(engine.create("--subnet 10.0.0.0/24 -o neutron.router=edge").await, &["overlaps"]);
+    engine.remove(&theirs).await;
+    engine.remove(&ours).await;
+    assert_eq!(world.fake.snapshot(), before);
+}
