@@ -71,7 +71,9 @@ run_ovn-nb() { spawn_ovsdb ovn-nb ovnnb_db.sock /usr/share/ovn/ovn-nb.ovsschema;
 ready_ovn-nb() { ovsdb_answers ovnnb_db.sock; }
 run_ovn-sb() { spawn_ovsdb ovn-sb ovnsb_db.sock /usr/share/ovn/ovn-sb.ovsschema; }
 ready_ovn-sb() { ovsdb_answers ovnsb_db.sock; }
-run_ovs-vswitchd() { spawn ovs-vswitchd ovs-vswitchd --pidfile --disable-system; }
+# The userspace datapath of Open vSwitch 3.1.0 can fail an assertion in conn_update_state() under
+# NAT. --monitor starts it again, and ovn-controller then restores the flows.
+run_ovs-vswitchd() { spawn ovs-vswitchd ovs-vswitchd --monitor --pidfile --disable-system; }
 ready_ovs-vswitchd() { ovs-ofctl --timeout=20 show br-int; }
 run_ovn-northd() { spawn ovn-northd ovn-northd --pidfile; }
 run_ovn-controller() { spawn ovn-controller ovn-controller --pidfile; }
