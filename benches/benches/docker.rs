@@ -56,7 +56,8 @@ impl<'a> Contender<'a> {
     }
 
     fn create(&self, docker: &Docker, number: usize) -> (String, Sample) {
-        let flags = format!("{} --subnet 10.60.{number}.0/24 --gateway 10.60.{number}.1", self.drivers);
+        let flags =
+            format!("{} --subnet 10.60.{number}.0/24 --gateway 10.60.{number}.1", self.drivers);
         self.measure(|| docker.try_network(&flags).unwrap())
     }
 
@@ -72,7 +73,11 @@ impl<'a> Contender<'a> {
     }
 
     fn burst(&self, docker: &Docker) -> f64 {
-        let start_all = || thread::scope(|it| [(); AT_ONCE].map(|()| it.spawn(|| self.start(docker))).map(|it| it.join().unwrap()));
+        let start_all = || {
+            thread::scope(|it| {
+                [(); AT_ONCE].map(|()| it.spawn(|| self.start(docker))).map(|it| it.join().unwrap())
+            })
+        };
         let (containers, sample) = self.measure(start_all);
         self.measure(|| docker.run(&format!("rm -f {}", containers.join(" "))));
         sample.time.as_secs_f64()
@@ -100,7 +105,8 @@ fn main() {
 
     let engine = if has_peer { Engine::start_in_usual_place() } else { Engine::start() };
     let peer = has_peer.then(Peer::start);
-    let launch = |flags| Plugin::launch(&program, "admin", &unique("kuryr-"), engine.docker(), flags);
+    let launch =
+        |flags| Plugin::launch(&program, "admin", &unique("kuryr-"), engine.docker(), flags);
     let (warm, cold) = (launch(""), launch("--warm 0"));
     let docker = engine.docker();
     let mut contenders = vec![
@@ -108,7 +114,9 @@ fn main() {
         Contender::of("kuryr-docker", &warm),
         Contender::of("kuryr-docker --warm 0", &cold),
     ];
-    contenders.extend(peer.iter().map(|it| Contender::new("kuryr-libnetwork", it.drivers(), Some(&it.proxy))));
+    contenders.extend(
+        peer.iter().map(|it| Contender::new("kuryr-libnetwork", it.drivers(), Some(&it.proxy))),
+    );
 
     for (number, contender) in contenders.iter_mut().enumerate() {
         contender.network = contender.create(&docker, number).0;
@@ -125,7 +133,10 @@ fn main() {
 
     let (bridge, slowest) = (&contenders[0], &contenders[contenders.len() - 1]);
     println!("Medians of {rounds}. Requests include those made behind the reply.\n");
-    println!("| Network | `run` | x bridge | {} takes | requests (writes) | `rm -f` | x bridge |", slowest.name);
+    println!(
+        "| Network | `run` | x bridge | {} takes | requests (writes) | `rm -f` | x bridge |",
+        slowest.name
+    );
     println!("|---|---|---|---|---|---|---|");
     for it in &contenders {
         let (run, remove) = (seconds(&it.run), seconds(&it.remove));
@@ -140,7 +151,9 @@ fn main() {
         );
     }
 
-    println!("\n| Driver | `network create` requests | `network rm` requests | {AT_ONCE} at once |");
+    println!(
+        "\n| Driver | `network create` requests | `network rm` requests | {AT_ONCE} at once |"
+    );
     println!("|---|---|---|---|");
     for (number, it) in contenders.iter().enumerate().skip(2) {
         let (network, create) = it.create(&docker, 100 + number);
@@ -150,7 +163,10 @@ fn main() {
     }
     let with_pool = contenders[1].burst(&docker);
     println!("\nkuryr-docker with its pool full, {AT_ONCE} at once: {with_pool:.1} s");
-    for (name, daemon) in [("kuryr-docker", &warm.daemon)].into_iter().chain(peer.iter().map(|it| ("kuryr-libnetwork", &it.daemon))) {
+    for (name, daemon) in [("kuryr-docker", &warm.daemon)]
+        .into_iter()
+        .chain(peer.iter().map(|it| ("kuryr-libnetwork", &it.daemon)))
+    {
         println!("{name}, peak resident memory: {:.1} MiB", daemon.peak_memory() as f64 / 1024.0);
     }
 }

@@ -8,8 +8,8 @@
 mod account;
 mod cni;
 mod docker;
-mod kube;
 mod engine;
+mod kube;
 mod peer;
 mod plugin;
 mod process;
@@ -21,11 +21,11 @@ use std::time::{Duration, Instant};
 pub use account::Account;
 pub use cni::{CniNode, Sandbox, stock_plugin};
 pub use docker::{Docker, IMAGE};
-pub use kube::{Kube, KubeCloud, Programs, StubKube};
 pub use engine::Engine;
+pub use kube::{Kube, KubeCloud, Programs, StubKube};
 pub use peer::Peer;
 pub use plugin::Plugin;
-pub use process::{Daemon, attempt, run};
+pub use process::{Daemon, attempt, built_program, run};
 pub use proxy::Proxy;
 pub use vm::Vm;
 
