@@ -56,6 +56,11 @@ impl Docker {
         )
     }
 
+    /// A network's name. Docker 20.10 drops `--mac-address` if `--net` gives the id.
+    pub fn name_of(&self, network: &str) -> String {
+        self.run(&format!("network inspect -f {{{{.Name}}}} {network}"))
+    }
+
     /// Starts a container that serves its own host name over HTTP on port 80. Gives its id.
     pub fn try_start(&self, flags: &str) -> Result<String, String> {
         let script = "hostname >/tmp/index.html; exec httpd -f -p 80 -h /tmp";

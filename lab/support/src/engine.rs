@@ -53,7 +53,10 @@ impl Engine {
 
     /// Starts it again after it has ended.
     pub fn restart(&mut self) {
-        let _ = fs::remove_file(self.directory.path().join("pidf"));
+        // Its containerd died with it, but an orphan that nobody has reaped yet looks alive.
+        for stale in ["pidf", "exec/containerd/containerd.pid"] {
+            let _ = fs::remove_file(self.directory.path().join(stale));
+        }
         self.daemon = spawn(self.directory.path());
         self.wait_until_serving();
     }

@@ -102,7 +102,7 @@ fn a_chosen_address_and_mac_host_routes_and_a_second_network_work() {
 
     docker.start(&format!("--net {net} --ip 10.2.0.50 --hostname chosen"));
     let mac = "02:42:0a:02:00:33";
-    let with_mac = format!("--net {net} --mac-address {mac}");
+    let with_mac = format!("--net {} --mac-address {mac}", docker.name_of(&net));
     for _ in 0..2 {
         let script = format!("{}; cat /sys/class/net/eth0/address", fetch("10.2.0.50", 80));
         assert_eq!(docker.once(&with_mac, &script).unwrap(), format!("chosen\n{mac}"));

@@ -1,6 +1,6 @@
-use lab_support::{Account, Engine, IMAGE, attempt, eventually, text, unique};
+use lab_support::{Account, Engine, IMAGE, attempt, eventually, lab_var, run, text, unique};
 
-use super::{assert_leaves_nothing, fetch, plugin, plugin_of};
+use super::{PROGRAM, assert_leaves_nothing, fetch, plugin, plugin_of};
 
 #[test]
 #[ignore = "needs the lab"]
@@ -68,15 +68,25 @@ fn nothing_is_left_when_dockerd_is_restarted_or_killed_or_a_port_is_deleted() {
 fn a_swarm_service_runs_on_a_network_of_global_scope() {
     let (admin, engine, directory) =
         (Account::named("admin"), Engine::start(), tempfile::tempdir().unwrap());
-    let conf = directory.path().join("kuryr.conf");
-    std::fs::write(&conf, "[DEFAULT]\ncapability_scope = global\nkuryr_uri = http://127.0.0.1:0\n")
+    let login = admin.env().map(|(key, value)| format!("{} = {value}\n", key[3..].to_lowercase()));
+    let conf = "[DEFAULT]\ncapability_scope = global\nkuryr_uri = http://127.0.0.1:0\n[neutron]\n";
+    std::fs::write(directory.path().join("kuryr.conf"), conf.to_owned() + &login.concat()).unwrap();
+    let (docker, cluster, path) = (engine.docker(), unique("swarm-"), directory.path().display());
+
+    // A swarm takes only managed plugins.
+    let create = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/docker-plugin/create");
+    run(&["env", &format!("DOCKER_HOST={}", docker.host()), create, PROGRAM]);
+    let mounts = format!(
+        "config.source={path} state.source={path} openvswitch.source={}",
+        lab_var("OVS_RUNDIR")
+    );
+    docker
+        .attempt(&format!("plugin set kuryr {mounts}"), &[&format!("args=--cluster {cluster}")])
         .unwrap();
-    let cluster = unique("swarm-");
-    let plugin =
-        plugin_of(&engine, &format!("--cluster {cluster} --config-file {}", conf.display()));
-    let docker = &plugin.docker;
+    docker.run("plugin enable kuryr");
     docker.run("swarm init --listen-addr 127.0.0.1:2377 --advertise-addr 127.0.0.1");
-    let net = plugin.network("--attachable --subnet 10.42.0.0/24");
+    let drivers = "-d kuryr:latest --ipam-driver kuryr:latest";
+    let net = docker.try_network(&format!("{drivers} --attachable --subnet 10.42.0.0/24")).unwrap();
 
     let flags = format!(
         "-d --name web --hostname task --network {net} --endpoint-mode dnsrr --no-resolve-image --stop-grace-period 0s"
@@ -87,13 +97,17 @@ fn a_swarm_service_runs_on_a_network_of_global_scope() {
     let ip = docker.endpoint(&docker.run("ps -q"), "IPAddress");
     assert_eq!(docker.once(&format!("--net {net}"), &fetch(&ip, 80)).unwrap(), "task");
 
-    let network = plugin.made(&admin, "networks").remove(0);
-    let ports = admin.list(&format!("ports?network_id={}", text(&network, "id")));
+    let made = || {
+        let all =
+            ["ports", "networks", "subnetpools"].into_iter().flat_map(|kind| admin.list(kind));
+        all.filter(|it| text(it, "description").contains(&cluster)).count()
+    };
+    assert!(made() > 0);
     docker.run("service rm web");
     eventually("the network could be removed", || {
         docker.attempt(&format!("network rm {net}"), &[]).is_ok()
     });
-    assert_leaves_nothing(&plugin, &ports);
+    eventually("nothing was left in Neutron", || made() == 0);
     docker.run("swarm leave --force");
     let _ = attempt(&["ip", "link", "delete", "docker_gwbridge"]);
 }

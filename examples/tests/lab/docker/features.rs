@@ -118,7 +118,7 @@ fn an_existing_port_carries_traffic_and_is_given_back_but_a_vms_is_refused() {
     let demo = Account::named("demo");
     let subnet = demo.subnet("10.35.0.0/24", json!({}));
     let mut vm = Vm::boot(&demo, &subnet);
-    vm.serve(80, "the VM");
+    vm.serve(80, "the VM\n");
     let port = demo.create("port", json!({"network_id": subnet["network_id"], "name": "mine"}));
     let (path, ip, mac) = (
         format!("ports/{}", text(&port, "id")),
@@ -134,7 +134,8 @@ fn an_existing_port_carries_traffic_and_is_given_back_but_a_vms_is_refused() {
         port
     };
     let (before, plugin) = (state(), plugin("--warm 0"));
-    let (docker, net) = (&plugin.docker, plugin.network(&adopting(&subnet)));
+    let docker = &plugin.docker;
+    let net = docker.name_of(&plugin.network(&adopting(&subnet)));
 
     let script = format!("{}; cat /sys/class/net/eth0/address", fetch(vm.ip(), 80));
     let by_id = format!("--net name={net},driver-opt=neutron.port.uuid={}", text(&port, "id"));
