@@ -6,6 +6,7 @@
 //! | `source`, `journal`, `placement` | `ports`, `sqlite` | Its seams: how a port is made, what is remembered, where a workload goes |
 //! | `cni` | `cni`, `cni-server` | The Container Network Interface |
 //! | `docker` | `docker`, `docker-server`, `docker-tls` | Docker's network and IPAM protocol |
+//! | `policy` | `policies` | Kubernetes' NetworkPolicy as security groups |
 //! | `kubernetes` | `kubernetes`, `kubernetes-node` | A Kubernetes cluster's controller, and its nodes' part |
 //! | `service` | `services` | Kubernetes Services as Octavia load balancers |
 //!
@@ -50,6 +51,8 @@ mod lookup;
 mod owner;
 #[cfg(feature = "ports")]
 pub mod placement;
+#[cfg(feature = "policies")]
+pub mod policy;
 #[cfg(feature = "ports")]
 pub mod ports;
 mod ranges;

@@ -7,6 +7,7 @@ mod docker;
 mod journal;
 mod kubernetes;
 mod kubernetes_rules;
+mod policy;
 mod pools;
 mod ports;
 mod recovery;

@@ -1,0 +1,164 @@
+//! What the controller tells the nodes, and what a node makes of it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Debug;
+use std::net::IpAddr;
+
+use async_trait::async_trait;
+use neutron_client::SecurityGroupId;
+use neutron_types::IpNet;
+use serde::{Deserialize, Serialize};
+
+use super::blueprint::OWN_GROUPS;
+use super::membership::open_group;
+use super::{Direction, Membership, Pod};
+use crate::{Error, ErrorKind, Result};
+
+const VERSION: u32 = 1;
+
+/// All that a node needs to give its ports their groups, with no request to Neutron.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ledger {
+    /// The groups that ports may join, by name.
+    pub(super) ready: BTreeMap<String, SecurityGroupId>,
+    /// Our other groups: unfinished, or waiting for their last port to leave.
+    pub(super) unready: BTreeMap<String, SecurityGroupId>,
+    /// Pods' addresses. Each is here from before a rule admits it until after none does.
+    pub(super) listed: Vec<IpNet>,
+    /// By UID, the running pods that may open up, each with the digest of its groups to be.
+    pub(super) permits: BTreeMap<String, String>,
+}
+
+/// Where the [`Ledger`] is kept. Only the controller may be able to write there.
+#[async_trait]
+pub trait LedgerStore: Debug + Send + Sync {
+    /// What was last saved, or an empty ledger.
+    async fn load(&self) -> Result<Ledger>;
+
+    /// Replaces the ledger, and so tells the nodes.
+    async fn save(&self, ledger: &Ledger) -> Result<()>;
+}
+
+/// The next step for a running pod's port.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Move {
+    /// Nothing can be done now, or nothing needs to be.
+    Stay,
+    /// Give it exactly these groups.
+    To(BTreeSet<SecurityGroupId>),
+    /// The same, but a group that it needs is not ready, so this drops traffic that is allowed.
+    /// The group usually comes within seconds: wait a little, but not for long.
+    Shut(BTreeSet<SecurityGroupId>),
+    /// No policy selects it any longer: give it the groups that it would have without policies.
+    Release,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    version: u32,
+    ledger: T,
+}
+
+impl Ledger {
+    /// The ledger as versioned JSON.
+    pub fn to_json(&self) -> String {
+        serde_json::json!(Versioned { version: VERSION, ledger: self }).to_string()
+    }
+
+    /// Reads what [`to_json`](Self::to_json) wrote.
+    pub fn from_json(text: &str) -> Result<Self> {
+        let unreadable = |error| Error::invalid("the policy ledger is unreadable").caused_by(error);
+        match serde_json::from_str::<Versioned<serde_json::Value>>(text).map_err(unreadable)? {
+            Versioned { version: VERSION, ledger } => Self::deserialize(ledger).map_err(unreadable),
+            Versioned { version, .. } => Err(Error::invalid(format!(
+                "the policy ledger has version {version}, and this program reads {VERSION}"
+            ))),
+        }
+    }
+
+    /// The exact groups for a new port of `pod`, or `None` if no policy selects it.
+    ///
+    /// While one of them is not ready the error is transient, and the pod must not start.
+    pub fn groups_at_start(
+        &self,
+        pod: &Pod,
+        wanted: &Membership,
+    ) -> Result<Option<BTreeSet<SecurityGroupId>>> {
+        if !wanted.is_selected() {
+            return Ok(None);
+        }
+        if pod.names_own_groups {
+            return Err(Error::invalid(OWN_GROUPS));
+        }
+        let id = |name| {
+            self.ready.get(name).copied().ok_or_else(|| {
+                let message = format!(
+                    "the security group {name:?} is not ready: see the Events of the \
+                     NetworkPolicies that select the pod"
+                );
+                Error::new(ErrorKind::Unavailable, message)
+            })
+        };
+        wanted.groups().map(id).collect::<Result<_>>().map(Some)
+    }
+
+    /// Whether `pod` would inherit, with `address`, what was allowed to another pod.
+    pub fn forbids(&self, pod: &Pod, address: IpAddr) -> bool {
+        self.lists(address.into()) && !pod.addresses.contains(&address)
+    }
+
+    pub(super) fn lists(&self, address: IpNet) -> bool {
+        self.listed.iter().any(|prefix| prefix.contains(&address))
+    }
+
+    /// Whether this is a policy's group that no new port will join. An idle port in it only keeps
+    /// it from being deleted.
+    pub fn is_retired(&self, group: SecurityGroupId) -> bool {
+        self.unready.values().any(|id| *id == group)
+    }
+
+    /// What to do with the port of a running pod, which has the groups `held`: `None` for the
+    /// project's default group, or if they are not known.
+    ///
+    /// A port leaves a group at once. It joins one only if that opens nothing, or with a permit.
+    pub fn next_move(
+        &self,
+        pod: &Pod,
+        wanted: &Membership,
+        held: Option<&BTreeSet<SecurityGroupId>>,
+    ) -> Move {
+        let is_permitted = self.permits.get(&pod.id.uid).is_some_and(|it| *it == wanted.digest());
+        let has = |id: &&SecurityGroupId| held.is_some_and(|held| held.contains(*id));
+        let ours: BTreeMap<&str, SecurityGroupId> = (self.ready.iter().chain(&self.unready))
+            .filter(|(_, id)| has(id))
+            .map(|(name, id)| (name.as_str(), *id))
+            .collect();
+        // Groups that are not the policies' are those of a pod that was not isolated.
+        let was_unselected = held.is_none_or(|held| held.len() > ours.len());
+        if !wanted.is_selected() {
+            return if is_permitted { Move::Release } else { Move::Stay };
+        }
+
+        let (mut next, mut is_short) = (BTreeSet::new(), false);
+        for name in wanted.groups() {
+            let Some(direction) = Direction::of_group(name) else { continue };
+            let is_open = was_unselected || ours.contains_key(open_group(direction));
+            let ready = self.ready.get(name).filter(|_| is_open || is_permitted);
+            match ours.get(name).or(ready) {
+                Some(id) => next.extend([*id]),
+                // Until the pod may open up altogether, its old groups allow nothing too much.
+                None if !wanted.is_isolated(direction) && !is_open => {
+                    let old = ours.iter().filter(|it| Direction::of_group(it.0) == Some(direction));
+                    next.extend(old.map(|it| *it.1));
+                }
+                None => is_short |= is_open,
+            }
+        }
+        match next {
+            next if held == Some(&next) => Move::Stay,
+            next if is_short => Move::Shut(next),
+            next => Move::To(next),
+        }
+    }
+}

@@ -1,0 +1,233 @@
+//! As much of Kubernetes' objects as policies depend on, read from their JSON.
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use neutron_types::IpNet;
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+
+use super::Protocol;
+use super::selector::Labels;
+use super::subject::{RawSpec, Subject};
+use crate::{Error, Result};
+
+/// Everything that decides who may talk to whom.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Cluster {
+    /// A pod whose namespace is missing here matches only the empty `namespaceSelector`.
+    pub namespaces: Vec<Arc<Namespace>>,
+    /// Every pod. Those on the host's network and those that have finished are ignored.
+    pub pods: Vec<Arc<Pod>>,
+    /// Every policy.
+    pub policies: Vec<Arc<NetworkPolicy>>,
+    /// Where the nodes' probes come from.
+    pub nodes: Vec<IpNet>,
+    /// The ports of every cluster IP.
+    pub services: Vec<ServicePort>,
+    /// The ranges that cluster IPs are taken from. No `ipBlock` opens the way to them.
+    pub service_ranges: Vec<IpNet>,
+}
+
+/// One port of a Service's cluster IP.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ServicePort {
+    /// What clients connect to.
+    pub vip: SocketAddr,
+    /// Its protocol.
+    pub protocol: Protocol,
+    /// Where a connection may end up.
+    pub endpoints: Vec<SocketAddr>,
+}
+
+/// A Namespace. Deserialize it from Kubernetes' JSON.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(from = "Manifest<serde::de::IgnoredAny>")]
+pub struct Namespace {
+    pub(super) name: String,
+    pub(super) labels: Labels,
+}
+
+/// A Pod. Deserialize it from Kubernetes' JSON.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(from = "Manifest<PodSpec>")]
+pub struct Pod {
+    pub(super) id: Identity,
+    pub(super) labels: Labels,
+    pub(super) addresses: Vec<IpAddr>,
+    pub(super) named_ports: BTreeSet<(String, Protocol, u16)>,
+    /// Whether it has, or will have, a port of its own.
+    pub(super) is_networked: bool,
+    pub(super) names_own_groups: bool,
+}
+
+/// A NetworkPolicy of networking.k8s.io/v1. Deserialize it from Kubernetes' JSON.
+///
+/// A part that makes no sense allows nothing, and becomes a [`Problem`](super::Problem).
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(from = "Manifest<RawSpec>")]
+pub struct NetworkPolicy {
+    pub(super) id: Identity,
+    pub(super) subjects: Vec<Subject>,
+    pub(super) flaws: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Identity {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+}
+
+impl Cluster {
+    /// Adds a manifest if it is a Namespace, a Pod or a NetworkPolicy, and says whether it was.
+    pub fn add(&mut self, manifest: &Value) -> Result<bool> {
+        let kind = manifest["kind"].as_str().unwrap_or_default();
+        let added = match kind {
+            "Namespace" => Deserialize::deserialize(manifest).map(|it| self.namespaces.push(it)),
+            "Pod" => Deserialize::deserialize(manifest).map(|it| self.pods.push(it)),
+            "NetworkPolicy" => Deserialize::deserialize(manifest).map(|it| self.policies.push(it)),
+            _ => return Ok(false),
+        };
+        added.map(|()| true).map_err(|error| {
+            let name = &manifest["metadata"]["name"];
+            Error::invalid(format!("reading the {kind} {name}")).caused_by(error)
+        })
+    }
+}
+
+impl ServicePort {
+    /// `vip`, served by `endpoints`.
+    pub fn new(
+        vip: SocketAddr,
+        protocol: Protocol,
+        endpoints: impl IntoIterator<Item = SocketAddr>,
+    ) -> Self {
+        Self { vip, protocol, endpoints: endpoints.into_iter().collect() }
+    }
+}
+
+impl Pod {
+    /// The numbers that the pod gives to a port's name.
+    pub(super) fn ports_named<'a>(
+        &'a self,
+        name: &'a str,
+        protocol: Protocol,
+    ) -> impl Iterator<Item = u16> + 'a {
+        self.named_ports.iter().filter(move |it| it.0 == name && it.1 == protocol).map(|it| it.2)
+    }
+}
+
+/// Reads `null`, which is what YAML makes of an empty key, as if the key were absent.
+pub(super) fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
+#[derive(Deserialize)]
+struct Manifest<Spec> {
+    metadata: Metadata,
+    spec: Option<Spec>,
+    status: Option<Status>,
+}
+
+#[derive(Deserialize)]
+struct Metadata {
+    name: String,
+    namespace: Option<String>,
+    uid: Option<String>,
+    labels: Option<Labels>,
+    annotations: Option<Annotations>,
+}
+
+#[derive(Deserialize)]
+struct Annotations {
+    #[serde(rename = "kuryr/security-groups")]
+    security_groups: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PodSpec {
+    host_network: Option<bool>,
+    containers: Option<Vec<Container>>,
+    init_containers: Option<Vec<Container>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Container {
+    restart_policy: Option<String>,
+    ports: Option<Vec<ContainerPort>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ContainerPort {
+    name: Option<String>,
+    protocol: Option<Protocol>,
+    container_port: u16,
+}
+
+#[derive(Default, Deserialize)]
+struct Status {
+    phase: Option<String>,
+    #[serde(rename = "podIP")]
+    pod_ip: Option<IpAddr>,
+    #[serde(rename = "podIPs")]
+    pod_ips: Option<Vec<PodIp>>,
+}
+
+#[derive(Deserialize)]
+struct PodIp {
+    ip: IpAddr,
+}
+
+impl Metadata {
+    fn identity(&self) -> Identity {
+        let namespace = self.namespace.as_deref().filter(|it| !it.is_empty()).unwrap_or("default");
+        let uid = self.uid.clone().unwrap_or_else(|| format!("{namespace}/{}", self.name));
+        Identity { namespace: namespace.into(), name: self.name.clone(), uid }
+    }
+}
+
+impl From<Manifest<serde::de::IgnoredAny>> for Namespace {
+    fn from(Manifest { metadata, .. }: Manifest<serde::de::IgnoredAny>) -> Self {
+        let mut labels = metadata.labels.unwrap_or_default();
+        labels.insert("kubernetes.io/metadata.name".into(), metadata.name.clone());
+        Self { name: metadata.name, labels }
+    }
+}
+
+impl From<Manifest<PodSpec>> for Pod {
+    fn from(Manifest { metadata, spec, status }: Manifest<PodSpec>) -> Self {
+        let (spec, status) = (spec.unwrap_or_default(), status.unwrap_or_default());
+        let is_sidecar = |it: &Container| it.restart_policy.as_deref() == Some("Always");
+        let sidecars = spec.init_containers.into_iter().flatten().filter(is_sidecar);
+        let named_ports = (spec.containers.into_iter().flatten().chain(sidecars))
+            .flat_map(|container| container.ports.unwrap_or_default())
+            .filter_map(|it| Some((it.name?, it.protocol.unwrap_or_default(), it.container_port)));
+        let addresses = status.pod_ips.into_iter().flatten().map(|it| it.ip).chain(status.pod_ip);
+        let has_finished = matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"));
+        Self {
+            id: metadata.identity(),
+            labels: metadata.labels.unwrap_or_default(),
+            addresses: addresses.collect::<BTreeSet<_>>().into_iter().collect(),
+            named_ports: named_ports.collect(),
+            is_networked: spec.host_network != Some(true) && !has_finished,
+            names_own_groups: metadata.annotations.is_some_and(|it| it.security_groups.is_some()),
+        }
+    }
+}
+
+impl From<Manifest<RawSpec>> for NetworkPolicy {
+    fn from(Manifest { metadata, spec, .. }: Manifest<RawSpec>) -> Self {
+        let (id, mut flaws) = (metadata.identity(), Vec::new());
+        let subjects = spec.unwrap_or_default().subjects(&id.namespace, &mut flaws);
+        Self { id, subjects, flaws }
+    }
+}

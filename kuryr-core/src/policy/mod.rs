@@ -1,0 +1,59 @@
+//! Kubernetes' NetworkPolicy, enforced by security groups.
+//!
+//! ```text
+//! Cluster -> Blueprint -> Plan -> Enforcer -> Neutron's groups, rules and address groups
+//!                                     |
+//!                                  Ledger -> each node, with a Membership -> its own ports
+//! ```
+//!
+//! Planning is pure, so it needs neither a cluster nor a cloud:
+//!
+//! ```
+//! use kuryr_core::policy::{Blueprint, Cluster, Observed, Peers, Plan};
+//! use serde_json::json;
+//!
+//! let mut cluster = Cluster::default();
+//! cluster.add(&json!({
+//!     "kind": "NetworkPolicy",
+//!     "metadata": {"namespace": "shop", "name": "db"},
+//!     "spec": {
+//!         "podSelector": {"matchLabels": {"app": "db"}},
+//!         "ingress": [{"from": [{"podSelector": {}}], "ports": [{"port": 5432}]}],
+//!     },
+//! }))?;
+//! let plan = Plan::new(Blueprint::new(&cluster, Peers::AddressGroups), &Observed::default());
+//! assert!(plan.to_string().contains("ingress IPv4 tcp 5432 from [pods shop *]"));
+//! # Ok::<(), kuryr_core::Error>(())
+//! ```
+//!
+//! # Close, then open
+//!
+//! A connection needs its source's consent and its destination's. If one end opened before the
+//! other had closed, a connection that both the old and the new state forbid would pass. So
+//! whatever closes happens at once, on the nodes and in the [`Enforcer`]. Whatever opens waits
+//! until the enforcer has seen every port closed; it then adds its rules and addresses, and
+//! permits the nodes, in the [`Ledger`], to add their groups.
+
+mod apply;
+mod blueprint;
+mod enforcer;
+mod ledger;
+mod manifest;
+mod membership;
+mod observed;
+mod plan;
+mod remotes;
+mod report;
+mod rule;
+mod selector;
+mod subject;
+
+pub use self::blueprint::{Blueprint, Peers};
+pub use self::enforcer::Enforcer;
+pub use self::ledger::{Ledger, LedgerStore, Move};
+pub use self::manifest::{Cluster, Namespace, NetworkPolicy, Pod, ServicePort};
+pub use self::membership::Membership;
+pub use self::observed::Observed;
+pub use self::plan::Plan;
+pub use self::report::{Problem, Report};
+pub use self::rule::{Direction, Protocol, Remote, Rule, Traffic};

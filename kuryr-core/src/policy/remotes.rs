@@ -1,0 +1,285 @@
+//! The other end of each grant, as addresses: pods by their labels, blocks, and Services.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use neutron_types::IpNet;
+
+use super::selector::{Index, Selector, fit, word};
+use super::subject::{Peer, Ports, Scope};
+use super::{Cluster, Direction, Pod, Protocol, Remote, Rule, ServicePort, Traffic};
+
+#[derive(Debug, Default)]
+pub(super) struct AddressSet {
+    pub prefixes: BTreeSet<IpNet>,
+    /// Whether these are pods' addresses, which must not pass to other pods while they are here.
+    pub of_pods: bool,
+}
+
+/// Turns grants into rules, and gathers the address groups that they name. Each is worked out once.
+pub(super) struct Remotes<'a> {
+    cluster: &'a Cluster,
+    pub pods: Vec<&'a Pod>,
+    everywhere: Index<'a>,
+    by_namespace: HashMap<&'a str, Index<'a>>,
+    namespaces: Index<'a>,
+    /// `is_ipv6` for each family in use. Rules for another would waste the quota.
+    families: BTreeSet<bool>,
+    service_addresses: Vec<IpNet>,
+    by_first_endpoint: HashMap<IpAddr, Vec<&'a ServicePort>>,
+    pub sets: BTreeMap<Arc<str>, AddressSet>,
+    /// For a peer and a port's name: each number, with the set of the pods that use it.
+    numbered: HashMap<(Peer, String, Protocol), Vec<(u16, Arc<str>)>>,
+}
+
+impl<'a> Remotes<'a> {
+    pub(super) fn new(cluster: &'a Cluster) -> Self {
+        let pods: Vec<&Pod> =
+            cluster.pods.iter().map(|it| &**it).filter(|it| it.is_networked).collect();
+        let (mut everywhere, mut namespaces) = (Index::default(), Index::default());
+        let mut by_namespace = HashMap::<_, Index<'_>>::new();
+        for (number, pod) in pods.iter().enumerate() {
+            everywhere.insert(number, &pod.labels);
+            by_namespace.entry(pod.id.namespace.as_str()).or_default().insert(number, &pod.labels);
+        }
+        for (number, namespace) in cluster.namespaces.iter().enumerate() {
+            namespaces.insert(number, &namespace.labels);
+        }
+
+        // The nodes' and Services' families count too, so that rules outlast a family's last pod.
+        let lasting = cluster.nodes.iter().chain(&cluster.service_ranges).map(IpNet::addr);
+        let addresses = pods.iter().flat_map(|pod| pod.addresses.iter().copied()).chain(lasting);
+        let mut families = BTreeSet::new();
+        families.extend(addresses.map(|it| it.is_ipv6()));
+        if families.is_empty() {
+            families.insert(false);
+        }
+
+        let mut service_addresses = cluster.service_ranges.clone();
+        let mut by_first_endpoint = HashMap::<_, Vec<_>>::new();
+        for port in &cluster.services {
+            if !cluster.service_ranges.iter().any(|range| range.contains(&port.vip.ip())) {
+                service_addresses.push(port.vip.ip().into());
+            }
+            if let Some(first) = port.endpoints.first() {
+                by_first_endpoint.entry(first.ip()).or_default().push(port);
+            }
+        }
+        Self {
+            cluster,
+            pods,
+            everywhere,
+            by_namespace,
+            namespaces,
+            families,
+            service_addresses,
+            by_first_endpoint,
+            sets: BTreeMap::new(),
+            numbered: HashMap::new(),
+        }
+    }
+
+    /// Positions in `pods`.
+    pub(super) fn select(&self, namespace: &str, selector: &Selector) -> Vec<usize> {
+        self.by_namespace.get(namespace).map(|index| index.select(selector)).unwrap_or_default()
+    }
+
+    /// The addresses of pods that `peer` stands for, each with its pod.
+    fn members(&self, peer: &Peer) -> Vec<(IpAddr, &'a Pod)> {
+        let numbers = match peer {
+            Peer::Block { .. } => (0..self.pods.len()).collect(),
+            Peer::Pods { scope: Scope::Namespace(name), selector } => self.select(name, selector),
+            Peer::Pods { scope: Scope::Selected(all), selector } if all.selects_all() => {
+                self.everywhere.select(selector)
+            }
+            Peer::Pods { scope: Scope::Selected(some), selector } => (self.namespaces.select(some))
+                .into_iter()
+                .flat_map(|number| self.select(&self.cluster.namespaces[number].name, selector))
+                .collect(),
+        };
+        let pods = numbers.into_iter().map(|number| self.pods[number]);
+        let members = pods.flat_map(|pod| pod.addresses.iter().map(move |&it| (it, pod)));
+        members
+            .filter(|(address, _)| match peer {
+                Peer::Block { cidr, except } => {
+                    cidr.contains(address) && !except.iter().any(|hole| hole.contains(address))
+                }
+                Peer::Pods { .. } => true,
+            })
+            .collect()
+    }
+
+    fn on_set(&self, direction: Direction, name: &Arc<str>, traffic: Traffic) -> Vec<Rule> {
+        let rule = |&is_ipv6| Rule {
+            direction,
+            is_ipv6,
+            remote: Remote::Addresses(name.clone()),
+            traffic,
+        };
+        self.families.iter().map(rule).collect()
+    }
+
+    /// The rules for one grant. A name among ingress ports is the caller's to number.
+    pub(super) fn rules(&mut self, direction: Direction, peer: &Peer, ports: &Ports) -> Vec<Rule> {
+        match (peer, ports) {
+            (_, Ports::Named(..)) if direction == Direction::Ingress => Vec::new(),
+            (_, Ports::Named(name, protocol)) => self.rules_to_named_port(peer, name, *protocol),
+            (Peer::Block { cidr, except }, &Ports::Numbered(traffic)) => {
+                Vec::from_iter(self.rule_on_block(direction, peer, *cidr, except, traffic))
+            }
+            (Peer::Pods { .. }, &Ports::Numbered(traffic)) => {
+                let name = fit(peer.to_string());
+                if !self.sets.contains_key(&name) {
+                    let prefixes = self.members(peer).into_iter().map(|it| it.0.into()).collect();
+                    self.sets.insert(name.clone(), AddressSet { prefixes, of_pods: true });
+                }
+                self.on_set(direction, &name, traffic)
+            }
+        }
+    }
+
+    fn rules_to_named_port(&mut self, peer: &Peer, port: &str, protocol: Protocol) -> Vec<Rule> {
+        let key = (peer.clone(), port.to_owned(), protocol);
+        if !self.numbered.contains_key(&key) {
+            let mut by_number = BTreeMap::<u16, BTreeSet<IpNet>>::new();
+            for (address, pod) in self.members(peer) {
+                for number in pod.ports_named(port, protocol) {
+                    by_number.entry(number).or_default().insert(address.into());
+                }
+            }
+            let names = by_number.into_iter().map(|(number, prefixes)| {
+                let name = fit(format!("{peer} with {}={protocol}/{number}", word(port)));
+                self.sets.insert(name.clone(), AddressSet { prefixes, of_pods: true });
+                (number, name)
+            });
+            self.numbered.insert(key.clone(), names.collect());
+        }
+        let mut rules: Vec<Rule> = (self.numbered.get(&key).into_iter().flatten())
+            .flat_map(|(port, set)| {
+                self.on_set(Direction::Egress, set, Traffic::port(protocol, *port))
+            })
+            .collect();
+        if let Peer::Block { cidr, .. } = peer {
+            rules.retain(|rule| rule.is_ipv6 == cidr.addr().is_ipv6());
+        }
+        rules
+    }
+
+    fn rule_on_block(
+        &mut self,
+        direction: Direction,
+        peer: &Peer,
+        cidr: IpNet,
+        except: &[IpNet],
+        traffic: Traffic,
+    ) -> Option<Rule> {
+        let mut rule = Rule::on_prefix(direction, cidr, traffic);
+        self.families.get(&rule.is_ipv6)?;
+        // The way to a cluster IP must not open unless the way to its endpoints is open too.
+        let is_everything = cidr.prefix_len() == 0 && except.is_empty() && traffic == Traffic::Any;
+        let spares_services = direction == Direction::Egress
+            && !is_everything
+            && self.service_addresses.iter().any(|it| overlap(it, &cidr));
+        if spares_services || !except.is_empty() {
+            let name =
+                fit(format!("{peer}{}", if spares_services { " without services" } else { "" }));
+            let services = self.service_addresses.iter().filter(|_| spares_services);
+            self.sets.entry(name.clone()).or_insert_with(|| {
+                let holes: Vec<IpNet> = except.iter().chain(services).copied().collect();
+                AddressSet {
+                    prefixes: subtract(cidr, &holes).into_iter().collect(),
+                    of_pods: false,
+                }
+            });
+            rule.remote = Remote::Addresses(name);
+        }
+        Some(rule)
+    }
+
+    /// Admits the nodes, and the cluster IPs: when a pod reaches itself through a Service, OVN
+    /// gives the packet the cluster IP as its source.
+    pub(super) fn rules_from_nodes(&mut self) -> Vec<Rule> {
+        let name: Arc<str> = "nodes and cluster IPs".into();
+        let vips = self.cluster.services.iter().map(|port| port.vip.ip().into());
+        let prefixes = self.cluster.nodes.iter().map(IpNet::trunc).chain(vips).collect();
+        self.sets.insert(name.clone(), AddressSet { prefixes, of_pods: false });
+        self.on_set(Direction::Ingress, &name, Traffic::Any)
+    }
+
+    /// Opens each port of a Service if `rules` allow all its endpoints.
+    ///
+    /// OVN judges a connection's first packet before the load balancer has chosen an endpoint, so
+    /// the verdict on the endpoints has to be given on the cluster IP.
+    pub(super) fn rules_to_services(&mut self, group: &str, rules: &[Rule]) -> Vec<Rule> {
+        let mut candidates: Vec<&ServicePort> = Vec::new();
+        let remotes: BTreeSet<_> = rules.iter().map(|rule| &rule.remote).collect();
+        for remote in remotes.into_iter().filter(|_| !self.by_first_endpoint.is_empty()) {
+            let Some(pods) = self.set_of(remote).filter(|set| set.of_pods) else {
+                candidates = self.by_first_endpoint.values().flatten().copied().collect();
+                break;
+            };
+            let served =
+                pods.prefixes.iter().filter_map(|it| self.by_first_endpoint.get(&it.addr()));
+            candidates.extend(served.flatten());
+        }
+
+        let mut vips = BTreeMap::<Traffic, BTreeSet<IpNet>>::new();
+        for port in candidates {
+            let allows =
+                |to: &SocketAddr| rules.iter().any(|it| self.allows(it, port.protocol, *to));
+            if port.endpoints.iter().all(allows) && !allows(&port.vip) {
+                let traffic = Traffic::port(port.protocol, port.vip.port());
+                vips.entry(traffic).or_default().insert(port.vip.ip().into());
+            }
+        }
+        let mut added = Vec::new();
+        for (traffic, prefixes) in vips {
+            let name = fit(format!("services on {traffic} for {group}"));
+            let has_family =
+                |rule: &Rule| prefixes.iter().any(|it| it.addr().is_ipv6() == rule.is_ipv6);
+            added.extend(
+                self.on_set(Direction::Egress, &name, traffic).into_iter().filter(has_family),
+            );
+            self.sets.insert(name, AddressSet { prefixes, of_pods: false });
+        }
+        added
+    }
+
+    pub(super) fn set_of(&self, remote: &Remote) -> Option<&AddressSet> {
+        match remote {
+            Remote::Prefix(_) => None,
+            Remote::Addresses(name) => self.sets.get(name),
+        }
+    }
+
+    fn allows(&self, rule: &Rule, protocol: Protocol, to: SocketAddr) -> bool {
+        rule.is_ipv6 == to.is_ipv6()
+            && rule.traffic.covers(Traffic::port(protocol, to.port()))
+            && match (&rule.remote, self.set_of(&rule.remote)) {
+                (Remote::Prefix(prefix), _) => prefix.contains(&to.ip()),
+                (_, Some(set)) if set.of_pods => set.prefixes.contains(&to.ip().into()),
+                (_, set) => {
+                    set.is_some_and(|set| set.prefixes.iter().any(|it| it.contains(&to.ip())))
+                }
+            }
+    }
+}
+
+fn overlap(one: &IpNet, other: &IpNet) -> bool {
+    one.contains(other) || other.contains(one)
+}
+
+/// The fewest prefixes that make up `block` less all of `holes`.
+fn subtract(block: IpNet, holes: &[IpNet]) -> Vec<IpNet> {
+    let holes: Vec<IpNet> = holes.iter().filter(|hole| overlap(hole, &block)).copied().collect();
+    if holes.is_empty() {
+        return vec![block];
+    }
+    if holes.iter().any(|hole| hole.contains(&block)) {
+        return Vec::new();
+    }
+    let halves =
+        [block.network(), block.broadcast()].map(|it| IpNet::new(it, block.prefix_len() + 1));
+    halves.into_iter().flatten().flat_map(|half| subtract(half.trunc(), &holes)).collect()
+}

@@ -1,0 +1,54 @@
+//! What a round of enforcement has to say.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::manifest::Identity;
+use crate::Error;
+
+/// The outcome of one round.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Report {
+    /// What the authors of policies and pods should be told.
+    pub problems: Vec<Problem>,
+    /// Every step that failed.
+    pub errors: Vec<Error>,
+    /// When to have another round even if nothing changes. `None` once all is as wanted.
+    pub again_in: Option<Duration>,
+}
+
+/// Something wrong with one object, in the shape of a Kubernetes Event.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Problem {
+    /// `NetworkPolicy` or `Pod`.
+    pub kind: &'static str,
+    /// The object's namespace.
+    pub namespace: String,
+    /// Its name.
+    pub name: String,
+    /// Its UID.
+    pub uid: String,
+    /// `InvalidPolicy`, `QuotaExceeded`, `EnforcementFailed`, `GroupsRefused` or `NodeIsLate`.
+    pub reason: &'static str,
+    /// One line.
+    pub message: String,
+}
+
+impl Problem {
+    pub(super) fn of_policy(id: &Identity, reason: &'static str, message: String) -> Self {
+        let Identity { namespace, name, uid } = id.clone();
+        Self { kind: "NetworkPolicy", namespace, name, uid, reason, message }
+    }
+
+    pub(super) fn of_pod(id: &Identity, reason: &'static str, message: String) -> Self {
+        Self { kind: "Pod", ..Self::of_policy(id, reason, message) }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}/{}: {}", self.kind, self.namespace, self.name, self.message)
+    }
+}

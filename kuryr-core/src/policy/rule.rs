@@ -1,0 +1,171 @@
+//! A security group rule whose address group is known by name, since it may not exist yet.
+
+use std::fmt;
+use std::sync::Arc;
+
+use neutron_client::neutron::{IpProtocol, IpVersion, PortRange};
+use neutron_types::IpNet;
+use serde::Deserialize;
+
+/// Which way a connection goes, as the pod sees it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+pub enum Direction {
+    /// Towards the pod.
+    Ingress,
+    /// From the pod.
+    Egress,
+}
+
+/// A protocol that a policy can name.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+#[non_exhaustive]
+pub enum Protocol {
+    /// TCP.
+    #[default]
+    Tcp,
+    /// UDP.
+    Udp,
+    /// SCTP.
+    Sctp,
+}
+
+/// The packets that a rule is about.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Traffic {
+    /// Every protocol, ICMP included.
+    Any,
+    /// These destination ports.
+    Ports(Protocol, PortRange),
+}
+
+/// The other end of a rule's traffic.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Remote {
+    /// These addresses.
+    Prefix(IpNet),
+    /// The addresses in the address group of this name.
+    Addresses(Arc<str>),
+}
+
+/// One rule of a security group.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub struct Rule {
+    /// The way of the connections that it allows.
+    pub direction: Direction,
+    /// Whether it is about IPv6 rather than IPv4.
+    pub is_ipv6: bool,
+    /// Their other end.
+    pub remote: Remote,
+    /// Their protocol and ports.
+    pub traffic: Traffic,
+}
+
+pub(super) const ALL_PORTS: PortRange = PortRange { first: 1, last: u16::MAX };
+
+/// Every address of a family.
+pub(super) fn anywhere(is_ipv6: bool) -> IpNet {
+    if is_ipv6 { IpNet::V6(Default::default()) } else { IpNet::V4(Default::default()) }
+}
+
+impl Direction {
+    pub(super) const BOTH: [Self; 2] = [Self::Ingress, Self::Egress];
+
+    /// The direction of one of our groups, whose name starts with it.
+    pub(super) fn of_group(name: &str) -> Option<Self> {
+        Self::BOTH.into_iter().find(|it| name.starts_with(it.as_str()))
+    }
+
+    pub(super) fn as_str(self) -> &'static str {
+        match self {
+            Self::Ingress => "ingress",
+            Self::Egress => "egress",
+        }
+    }
+}
+
+impl Protocol {
+    pub(super) const ALL: [Self; 3] = [Self::Tcp, Self::Udp, Self::Sctp];
+
+    pub(super) fn number(self) -> IpProtocol {
+        match self {
+            Self::Tcp => IpProtocol::TCP,
+            Self::Udp => IpProtocol::UDP,
+            Self::Sctp => IpProtocol::SCTP,
+        }
+    }
+}
+
+impl Traffic {
+    pub(super) fn port(protocol: Protocol, port: u16) -> Self {
+        Self::Ports(protocol, port.into())
+    }
+
+    pub(super) fn covers(self, other: Self) -> bool {
+        match (self, other) {
+            (Self::Any, _) => true,
+            (Self::Ports(..), Self::Any) => false,
+            (Self::Ports(protocol, wide), Self::Ports(same, narrow)) => {
+                protocol == same && wide.first <= narrow.first && narrow.last <= wide.last
+            }
+        }
+    }
+}
+
+impl Rule {
+    pub(super) fn on_prefix(direction: Direction, prefix: IpNet, traffic: Traffic) -> Self {
+        Self {
+            direction,
+            is_ipv6: prefix.addr().is_ipv6(),
+            remote: Remote::Prefix(prefix),
+            traffic,
+        }
+    }
+
+    pub(super) fn version(&self) -> IpVersion {
+        anywhere(self.is_ipv6).into()
+    }
+
+    /// Whether this allows all that `other` does, whatever the address groups hold.
+    pub(super) fn covers(&self, other: &Self) -> bool {
+        (self.direction, self.is_ipv6) == (other.direction, other.is_ipv6)
+            && self.traffic.covers(other.traffic)
+            && match (&self.remote, &other.remote) {
+                (Remote::Prefix(wide), Remote::Prefix(narrow)) => wide.contains(narrow),
+                (Remote::Prefix(wide), Remote::Addresses(_)) => wide.prefix_len() == 0,
+                (Remote::Addresses(_), _) => self.remote == other.remote,
+            }
+    }
+}
+
+impl fmt::Display for Protocol {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.number().fmt(f)
+    }
+}
+
+impl fmt::Display for Traffic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Any => f.write_str("any"),
+            Self::Ports(protocol, ALL_PORTS) => protocol.fmt(f),
+            Self::Ports(protocol, ports) => write!(f, "{protocol} {ports}"),
+        }
+    }
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let family = if self.is_ipv6 { "IPv6" } else { "IPv4" };
+        let way = if self.direction == Direction::Egress { "to" } else { "from" };
+        write!(f, "{} {family} {} {way} ", self.direction.as_str(), self.traffic)?;
+        match &self.remote {
+            Remote::Prefix(prefix) if prefix.prefix_len() == 0 => f.write_str("anywhere"),
+            Remote::Prefix(prefix) => prefix.fmt(f),
+            Remote::Addresses(name) => write!(f, "[{name}]"),
+        }
+    }
+}

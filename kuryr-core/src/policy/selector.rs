@@ -1,0 +1,142 @@
+//! Label selectors, an index that answers them, and the names that are made from them.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fmt;
+use std::sync::Arc;
+
+use serde::Deserialize;
+use sha2::{Digest, Sha256};
+
+use super::manifest::or_default;
+use crate::join;
+
+pub(super) type Labels = BTreeMap<String, String>;
+
+/// Requirements that must all hold. Two ways of writing the same ones compare and print the same.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Selector(BTreeSet<Requirement>);
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Requirement {
+    key: String,
+    /// `None` asks only for the key.
+    values: Option<BTreeSet<String>>,
+    is_negated: bool,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct RawSelector {
+    #[serde(deserialize_with = "or_default")]
+    match_labels: Labels,
+    #[serde(deserialize_with = "or_default")]
+    match_expressions: Vec<Expression>,
+}
+
+#[derive(Debug, Deserialize)]
+struct Expression {
+    key: String,
+    operator: String,
+    #[serde(default, deserialize_with = "or_default")]
+    values: BTreeSet<String>,
+}
+
+impl Selector {
+    pub(super) fn read(raw: &RawSelector) -> Result<Self, String> {
+        let labels = raw.match_labels.iter().map(|(key, value)| {
+            let values = Some([value.clone()].into());
+            Ok(Requirement { key: key.clone(), values, is_negated: false })
+        });
+        let expressions = raw.match_expressions.iter().map(|it| {
+            let (values, is_negated) = match (it.operator.as_str(), it.values.is_empty()) {
+                ("In", false) => (Some(it.values.clone()), false),
+                ("NotIn", false) => (Some(it.values.clone()), true),
+                ("Exists", true) => (None, false),
+                ("DoesNotExist", true) => (None, true),
+                (operator, _) => {
+                    return Err(format!("{} {operator} {:?} is no requirement", it.key, it.values));
+                }
+            };
+            Ok(Requirement { key: it.key.clone(), values, is_negated })
+        });
+        labels.chain(expressions).collect::<Result<_, _>>().map(Self)
+    }
+
+    pub(super) fn selects_all(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(super) fn selects(&self, labels: &Labels) -> bool {
+        self.0.iter().all(|it| {
+            let is_listed = |value| it.values.as_ref().is_none_or(|values| values.contains(value));
+            labels.get(&it.key).is_some_and(is_listed) != it.is_negated
+        })
+    }
+}
+
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let requirements = self.0.iter().map(|it| {
+            let (key, not) = (word(&it.key), if it.is_negated { "!" } else { "" });
+            match &it.values {
+                None => format!("{not}{key}"),
+                Some(values) => format!("{key}{not}={}", join(values.iter().map(|v| word(v)), "|")),
+            }
+        });
+        f.write_str(&if self.selects_all() { "*".into() } else { join(requirements, ",") })
+    }
+}
+
+/// Numbered things by their labels, so that a selector's cost follows what it selects.
+#[derive(Debug, Default)]
+pub(super) struct Index<'a> {
+    all: Vec<(usize, &'a Labels)>,
+    /// Positions in `all`.
+    having: HashMap<&'a str, HashMap<&'a str, Vec<usize>>>,
+}
+
+impl<'a> Index<'a> {
+    pub(super) fn insert(&mut self, number: usize, labels: &'a Labels) {
+        for (key, value) in labels {
+            self.having.entry(key).or_default().entry(value).or_default().push(self.all.len());
+        }
+        self.all.push((number, labels));
+    }
+
+    pub(super) fn select(&self, selector: &Selector) -> Vec<usize> {
+        let narrowest = (selector.0.iter().filter(|it| !it.is_negated))
+            .filter_map(|it| {
+                let having = |value: &String| self.having.get(it.key.as_str())?.get(value.as_str());
+                Some(it.values.as_ref()?.iter().filter_map(having).collect::<Vec<_>>())
+            })
+            .min_by_key(|lists| lists.iter().map(|list| list.len()).sum::<usize>());
+        let passing =
+            |&(number, labels): &(usize, &Labels)| selector.selects(labels).then_some(number);
+        match narrowest {
+            Some(lists) => {
+                lists.into_iter().flatten().filter_map(|&at| passing(&self.all[at])).collect()
+            }
+            None => self.all.iter().filter_map(passing).collect(),
+        }
+    }
+}
+
+/// Text as a part of a name. What Kubernetes would refuse is quoted, so no two selectors read alike.
+pub(super) fn word(text: &str) -> Cow<'_, str> {
+    match text.chars().all(|c| c.is_ascii_alphanumeric() || "._/-".contains(c)) {
+        true => text.into(),
+        false => format!("\"{}\"", text.escape_default()).into(),
+    }
+}
+
+/// ASCII text as the name of a Neutron resource, which holds 255 characters.
+pub(super) fn fit(name: String) -> Arc<str> {
+    if name.len() <= 240 { name.into() } else { format!("{name:.200} #{}", digest(&name)).into() }
+}
+
+/// 32 hex digits. Anyone who can write a policy chooses the text, so they must not be forgeable.
+pub(super) fn digest(text: &str) -> String {
+    let number = Sha256::digest(text).iter().take(16).fold(0, |sum, &it| sum << 8 | u128::from(it));
+    format!("{number:032x}")
+}

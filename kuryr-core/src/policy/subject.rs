@@ -1,0 +1,251 @@
+//! A policy, with Kubernetes' defaults applied and its lists multiplied out.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::Arc;
+
+use neutron_client::neutron::PortRange;
+use neutron_types::IpNet;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::rule::{ALL_PORTS, anywhere};
+use super::selector::{RawSelector, Selector, fit, word};
+use super::{Direction, NetworkPolicy, Pod, Protocol, Traffic};
+use crate::join;
+
+/// Some pods of a namespace, isolated in one direction, and what they are allowed all the same.
+///
+/// Its group is named after the pods and not after the policy. So editing a policy's rules touches
+/// no port, and pods that a policy no longer selects never see its new rules.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Subject {
+    pub name: Arc<str>,
+    pub direction: Direction,
+    pub selector: Selector,
+    pub grants: BTreeSet<(Peer, Ports)>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Peer {
+    Block { cidr: IpNet, except: Vec<IpNet> },
+    Pods { scope: Scope, selector: Selector },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Scope {
+    Namespace(String),
+    Selected(Selector),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Ports {
+    Numbered(Traffic),
+    /// Each destination pod has its own number for the name.
+    Named(String, Protocol),
+}
+
+/// The numbers that one pod has for the names in a subject's ingress rules.
+pub(super) type Numbering<'a> = BTreeSet<(&'a str, Protocol, u16)>;
+
+impl Subject {
+    /// Unites the policies that select with the same words, and says which each came from.
+    pub(super) fn unite<'a>(
+        policies: impl IntoIterator<Item = &'a NetworkPolicy>,
+    ) -> Vec<(Self, Vec<&'a NetworkPolicy>)> {
+        let mut united: BTreeMap<&str, (Self, Vec<_>)> = BTreeMap::new();
+        for policy in policies {
+            for subject in &policy.subjects {
+                (united.entry(&subject.name))
+                    .and_modify(|it| it.0.grants.extend(subject.grants.iter().cloned()))
+                    .or_insert_with(|| (subject.clone(), Vec::new()))
+                    .1
+                    .push(policy);
+            }
+        }
+        united.into_values().collect()
+    }
+
+    /// Whether there are rules that hold for all its pods alike. A mere denial needs no group.
+    pub(super) fn has_group(&self) -> bool {
+        let is_alike = |ports: &Ports| matches!(ports, Ports::Numbered(_));
+        self.grants.iter().any(|it| self.direction == Direction::Egress || is_alike(&it.1))
+    }
+
+    /// The further group of the pods that number their ports as `pod` does, if it needs one.
+    pub(super) fn group_by_numbering<'a>(
+        &'a self,
+        pod: &'a Pod,
+    ) -> Option<(Arc<str>, Numbering<'a>)> {
+        let mut numbering = Numbering::new();
+        for (_, ports) in self.grants.iter().filter(|_| self.direction == Direction::Ingress) {
+            if let Ports::Named(name, protocol) = ports {
+                let numbers = pod.ports_named(name, *protocol);
+                numbering.extend(numbers.map(|number| (name.as_str(), *protocol, number)));
+            }
+        }
+        numbering.first()?;
+        let parts = numbering.iter().map(|it| format!("{}={}/{}", word(it.0), it.1, it.2));
+        Some((fit(format!("{} with {}", self.name, join(parts, ","))), numbering))
+    }
+}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Block { cidr, except } if except.is_empty() => write!(f, "block {cidr}"),
+            Self::Block { cidr, except } => write!(f, "block {cidr} except {}", join(except, ",")),
+            Self::Pods { scope: Scope::Namespace(name), selector } => {
+                write!(f, "pods {} {selector}", word(name))
+            }
+            Self::Pods { scope: Scope::Selected(namespaces), selector } => {
+                write!(f, "pods ({namespaces}) {selector}")
+            }
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct RawSpec {
+    pod_selector: Option<RawSelector>,
+    policy_types: Option<BTreeSet<Direction>>,
+    ingress: Option<Vec<RawRule>>,
+    egress: Option<Vec<RawRule>>,
+}
+
+// A misspelt or unknown key could only make a rule wider than its author meant.
+#[derive(Deserialize)]
+struct RawRule {
+    from: Option<Vec<RawPeer>>,
+    to: Option<Vec<RawPeer>>,
+    ports: Option<Vec<RawPort>>,
+    #[serde(flatten)]
+    unknown: BTreeMap<String, Value>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct RawPeer {
+    pod_selector: Option<RawSelector>,
+    namespace_selector: Option<RawSelector>,
+    ip_block: Option<RawBlock>,
+}
+
+#[derive(Deserialize)]
+struct RawBlock {
+    cidr: String,
+    except: Option<Vec<String>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct RawPort {
+    protocol: Option<Value>,
+    port: Option<Value>,
+    end_port: Option<Value>,
+}
+
+impl RawSpec {
+    pub(super) fn subjects(self, namespace: &str, flaws: &mut Vec<String>) -> Vec<Subject> {
+        let (ingress, egress) = (self.ingress.unwrap_or_default(), self.egress.unwrap_or_default());
+        let mut directions = self.policy_types.unwrap_or_default();
+        if directions.is_empty() {
+            directions.insert(Direction::Ingress);
+            directions.extend(egress.first().map(|_| Direction::Egress));
+        }
+        // Where nobody can tell which pods were meant, all are closed.
+        let selector = sound(Selector::read(&self.pod_selector.unwrap_or_default()), flaws);
+        let subject = |direction: Direction| {
+            let rules = if direction == Direction::Ingress { &ingress } else { &egress };
+            let rules = rules.iter().filter(|_| selector.is_some());
+            let grants = rules.flat_map(|it| it.grants(direction, namespace, flaws)).collect();
+            let selector = selector.clone().unwrap_or_default();
+            let name = fit(format!("{} {} {selector}", direction.as_str(), word(namespace)));
+            Subject { name, direction, selector, grants }
+        };
+        directions.into_iter().map(subject).collect()
+    }
+}
+
+fn sound<T>(part: Result<T, String>, flaws: &mut Vec<String>) -> Option<T> {
+    part.map_err(|flaw| flaws.push(flaw)).ok()
+}
+
+impl RawRule {
+    fn grants(
+        &self,
+        way: Direction,
+        namespace: &str,
+        flaws: &mut Vec<String>,
+    ) -> Vec<(Peer, Ports)> {
+        let (peers, misplaced) = match way {
+            Direction::Ingress => (&self.from, self.to.as_ref().map(|_| "to")),
+            Direction::Egress => (&self.to, self.from.as_ref().map(|_| "from")),
+        };
+        if let Some(key) = misplaced.or(self.unknown.keys().next().map(String::as_str)) {
+            flaws.push(format!("an {} rule has no key {key:?}", way.as_str()));
+            return Vec::new();
+        }
+        let peers: Vec<Peer> = match peers.as_deref().unwrap_or_default() {
+            [] => [false, true].map(|v6| Peer::Block { cidr: anywhere(v6), except: vec![] }).into(),
+            peers => peers.iter().filter_map(|it| sound(it.read(namespace), flaws)).collect(),
+        };
+        let ports: Vec<Ports> = match self.ports.as_deref().unwrap_or_default() {
+            [] => vec![Ports::Numbered(Traffic::Any)],
+            ports => ports.iter().filter_map(|it| sound(it.read(), flaws)).collect(),
+        };
+        peers.iter().flat_map(|peer| ports.iter().map(|it| (peer.clone(), it.clone()))).collect()
+    }
+}
+
+impl RawPeer {
+    fn read(&self, namespace: &str) -> Result<Peer, String> {
+        let prefix = |text: &String| {
+            text.parse().map(|it: IpNet| it.trunc()).map_err(|_| format!("{text:?} is no CIDR"))
+        };
+        match (&self.ip_block, &self.namespace_selector, &self.pod_selector) {
+            (Some(block), None, None) => {
+                let except: Result<BTreeSet<_>, _> =
+                    block.except.iter().flatten().map(prefix).collect();
+                Ok(Peer::Block { cidr: prefix(&block.cidr)?, except: Vec::from_iter(except?) })
+            }
+            (Some(_), ..) | (None, None, None) => {
+                Err("a peer needs either an ipBlock or selectors".into())
+            }
+            (None, namespaces, pods) => Ok(Peer::Pods {
+                scope: match namespaces {
+                    Some(selector) => Scope::Selected(Selector::read(selector)?),
+                    None => Scope::Namespace(namespace.into()),
+                },
+                selector: pods.as_ref().map(Selector::read).transpose()?.unwrap_or_default(),
+            }),
+        }
+    }
+}
+
+impl RawPort {
+    fn read(&self) -> Result<Ports, String> {
+        let protocol = match &self.protocol {
+            Some(it) => Protocol::deserialize(it).map_err(|_| format!("{it} is no protocol"))?,
+            None => Protocol::default(),
+        };
+        let number = |it: &Value| {
+            u16::deserialize(it).ok().filter(|it| *it > 0).ok_or_else(|| format!("{it} is no port"))
+        };
+        let range = match (&self.port, &self.end_port) {
+            (None, None) => ALL_PORTS,
+            (Some(Value::String(name)), None) if name.parse::<u64>().is_err() => {
+                return Ok(Ports::Named(name.clone(), protocol));
+            }
+            (Some(first), last) => {
+                PortRange { first: number(first)?, last: number(last.as_ref().unwrap_or(first))? }
+            }
+            (None, Some(_)) => return Err("an endPort needs a port".into()),
+        };
+        if range.first > range.last {
+            return Err(format!("the ports {range} end before they start"));
+        }
+        Ok(Ports::Numbered(Traffic::Ports(protocol, range)))
+    }
+}

@@ -1,0 +1,245 @@
+//! The enforcer's promises about cost, quotas, addresses and other people's resources.
+
+use std::time::Duration;
+
+use kuryr_core::ErrorKind;
+use kuryr_core::policy::{Enforcer, Ledger};
+use neutron_fake::{Calls, Fault};
+use serde_json::{Value, json};
+
+use super::stage::Stage;
+use super::{Manifests, NODE, app, ip, pod, policy, read};
+use crate::world::id;
+
+const WEB: &str = "10.0.0.10";
+const DB: &str = "10.0.0.11";
+
+fn db_admits_web(port: u16) -> Value {
+    policy("db", "db", json!({"ingress": [{"from": [app("web")], "ports": [{"port": port}]}]}))
+}
+
+fn shop() -> Manifests {
+    let pods = vec![pod("web", "web", WEB), pod("db", "db", DB)];
+    Manifests { namespaces: vec![], pods, policies: vec![db_admits_web(80)] }
+}
+
+async fn settled(cluster: &Manifests) -> (Stage, Enforcer) {
+    let stage = Stage::new(&cluster.pods).await;
+    let mut enforcer = stage.enforcer();
+    stage.settle(&mut enforcer, cluster).await;
+    (stage, enforcer)
+}
+
+fn limit(stage: &Stage, quota: Value) {
+    stage.world.admin.update("quotas", stage.world.demo.project_id(), quota).unwrap();
+}
+
+#[tokio::test]
+async fn a_pod_event_is_one_write_however_large_the_cluster() {
+    for others in [0, 60] {
+        let mut cluster = shop();
+        for n in 0..others {
+            cluster.pods.push(pod(&format!("pod-{n}"), "web", &format!("10.0.1.{n}")));
+            cluster.policies.push(policy(
+                &format!("p{n}"),
+                &format!("app-{n}"),
+                json!({"ingress": [{"from": [app("web")]}]}),
+            ));
+        }
+        let (stage, mut enforcer) = settled(&cluster).await;
+        let fake = &stage.world.fake;
+        fake.clear_calls();
+        enforcer.reconcile(&read(&cluster)).await;
+        assert_eq!(fake.count(Calls::all()), 0);
+
+        cluster.pods.push(pod("new", "web", "10.0.2.1"));
+        stage.start(cluster.pods.last().unwrap());
+        enforcer.reconcile(&read(&cluster)).await;
+        assert_eq!((fake.count(Calls::writes()), fake.count(Calls::all())), (1, 2));
+        assert!(stage.connects("10.0.2.1", DB, 80));
+
+        cluster.pods.pop();
+        enforcer.reconcile(&read(&cluster)).await;
+        enforcer.forget();
+        enforcer.reconcile(&read(&cluster)).await;
+        assert_eq!(fake.count(Calls::writes()), 2);
+        assert!(!stage.connects("10.0.2.1", DB, 80));
+    }
+}
+
+#[tokio::test]
+async fn a_pod_cannot_start_until_its_groups_are_whole() {
+    let cluster = shop();
+    let stage = Stage::new(&[]).await;
+    let (db, wanted) = Stage::wanted(&cluster.pods[1], &cluster);
+    let mut enforcer = stage.enforcer();
+    // Neutron gives each new group rules that allow all egress.
+    let stuck = stage
+        .world
+        .fake
+        .on("DELETE /v2.0/security-group-rules/*")
+        .always()
+        .inject(Fault::Fail(403));
+    let report = enforcer.reconcile(&read(&cluster)).await;
+    assert_eq!(report.problems[0].reason, "EnforcementFailed");
+    assert!(stage.shelf.ledger().groups_at_start(&db, &wanted).unwrap_err().is_transient());
+
+    stuck.clear();
+    enforcer.reconcile(&read(&cluster)).await;
+    assert_eq!(stage.shelf.ledger().groups_at_start(&db, &wanted).unwrap().unwrap().len(), 3);
+    let (web, wanted) = Stage::wanted(&cluster.pods[0], &cluster);
+    assert_eq!(Ledger::default().groups_at_start(&web, &wanted).unwrap(), None);
+}
+
+#[tokio::test]
+async fn every_quota_leaves_pods_closed_with_a_problem_until_it_is_raised() {
+    let quotas = (2..5).map(|n| json!({"security_group": n}));
+    for quota in quotas.chain((8..13).map(|n| json!({"security_group_rule": n}))) {
+        let cluster = shop();
+        let stage = Stage::new(&cluster.pods).await;
+        limit(&stage, quota.clone());
+        let mut enforcer = stage.enforcer();
+        for _ in 0..3 {
+            let report = stage.round(&mut enforcer, &cluster).await;
+            let problem = report.problems.first().unwrap_or_else(|| panic!("{quota} was enough"));
+            assert_eq!((problem.reason, problem.name.as_str()), ("QuotaExceeded", "db"));
+            assert!(
+                !stage.connects(WEB, DB, 81) && !stage.connects("10.0.0.99", DB, 80),
+                "{quota}"
+            );
+        }
+        limit(&stage, json!({"security_group": 10, "security_group_rule": 100}));
+        stage.settle(&mut enforcer, &cluster).await;
+        assert!(stage.connects(WEB, DB, 80) && stage.connects(NODE, DB, 81));
+    }
+}
+
+#[tokio::test]
+async fn a_rule_is_revoked_even_if_its_successor_has_no_room() {
+    let mut cluster = shop();
+    let (stage, mut enforcer) = settled(&cluster).await;
+    limit(&stage, json!({"security_group_rule": 1, "force": true}));
+    cluster.policies = vec![db_admits_web(81)];
+    assert_eq!(stage.round(&mut enforcer, &cluster).await.problems[0].reason, "QuotaExceeded");
+    assert!(!stage.connects(WEB, DB, 80));
+}
+
+#[tokio::test]
+async fn an_address_is_forbidden_to_other_pods_for_as_long_as_a_rule_admits_it() {
+    for has_address_groups in [true, false] {
+        let mut cluster = shop();
+        let stage = Stage::new(&cluster.pods).await;
+        if !has_address_groups {
+            stage.world.fake.remove_extension("address-group");
+        }
+        let (heir, _) = Stage::wanted(&pod("heir", "other", "10.0.0.99"), &cluster);
+        let (web, _) = Stage::wanted(&cluster.pods[0], &cluster);
+        let (shelf, seen) = (stage.shelf.clone(), heir.clone());
+        let early = stage.world.fake.on("POST /v2.0/security-group-rules").always();
+        let early = early.inject_with(move |_| {
+            (!shelf.ledger().forbids(&seen, ip(WEB))).then_some(Fault::Fail(400))
+        });
+        let mut enforcer = stage.enforcer();
+        stage.settle(&mut enforcer, &cluster).await;
+        assert_eq!(early.hits(), 0, "a rule came before the ledger");
+        assert!(!stage.shelf.ledger().forbids(&web, ip(WEB)));
+
+        // The pod goes, first while nothing can be written, then with its policy while the node of
+        // the database is slow to leave the group.
+        cluster.pods.remove(0);
+        let outage = stage.world.fake.on(Calls::writes()).always().inject(Fault::Fail(403));
+        enforcer.reconcile(&read(&cluster)).await;
+        assert!(stage.shelf.ledger().forbids(&heir, ip(WEB)));
+        outage.clear();
+        cluster.policies = vec![policy("closed", "db", json!({}))];
+        enforcer.reconcile(&read(&cluster)).await;
+        assert!(stage.connects(WEB, DB, 80) && stage.shelf.ledger().forbids(&heir, ip(WEB)));
+
+        stage.settle(&mut enforcer, &cluster).await;
+        assert!(!stage.connects(WEB, DB, 80) && !stage.shelf.ledger().forbids(&heir, ip(WEB)));
+    }
+}
+
+#[tokio::test]
+async fn a_dead_node_holds_up_the_others_only_for_a_time() {
+    let mut cluster = shop();
+    let (stage, mut enforcer) = settled(&cluster).await;
+    cluster.policies = vec![db_admits_web(81), policy("closed", "web", json!({}))];
+    let report = enforcer.reconcile(&read(&cluster)).await;
+    assert!(
+        report.problems.is_empty() && !stage.connects(WEB, DB, 80) && !stage.connects(WEB, DB, 81)
+    );
+
+    let report = enforcer.patience(Duration::ZERO).reconcile(&read(&cluster)).await;
+    assert_eq!(
+        (report.problems[0].reason, report.problems[0].name.as_str()),
+        ("NodeIsLate", "web")
+    );
+    assert!(stage.connects(WEB, DB, 81));
+}
+
+#[tokio::test]
+async fn own_groups_are_refused_on_a_selected_pod() {
+    let mut cluster = shop();
+    for pod in &mut cluster.pods {
+        pod["metadata"]["annotations"] = json!({"kuryr/security-groups": "pods"});
+    }
+    let (stage, mut enforcer) = settled(&cluster).await;
+    let (db, wanted) = Stage::wanted(&cluster.pods[1], &cluster);
+    assert_eq!(
+        stage.shelf.ledger().groups_at_start(&db, &wanted).unwrap_err().kind(),
+        ErrorKind::Invalid
+    );
+    let problems = enforcer.reconcile(&read(&cluster)).await.problems;
+    assert_eq!(
+        Vec::from_iter(problems.iter().map(|it| (it.reason, &*it.name))),
+        [("GroupsRefused", "db")]
+    );
+    assert!(!stage.connects(WEB, DB, 81));
+}
+
+#[tokio::test]
+async fn meddling_is_undone_and_the_last_policy_takes_only_our_things_with_it() {
+    let mut cluster = shop();
+    let stage = Stage::new(&cluster.pods).await;
+    let demo = &stage.world.demo;
+    let theirs = json!({"name": "policy ingress shop app=db", "description": "kuryr/1 cluster=other instance=controller"});
+    demo.create("security-groups", theirs.clone()).unwrap();
+    demo.create("address-groups", theirs).unwrap();
+    let before = stage.world.fake.snapshot();
+    let mut enforcer = stage.enforcer();
+    stage.settle(&mut enforcer, &cluster).await;
+
+    let ours = demo.list("security-groups").unwrap().into_iter();
+    let mut ours = ours.filter(|it| it["description"].as_str().unwrap().contains("cluster=test"));
+    let group = ours.find(|it| it["name"] == "policy ingress shop app=db").unwrap();
+    demo.delete("security-group-rules", id(&group["security_group_rules"][0])).unwrap();
+    demo.create(
+        "security-group-rules",
+        json!({"security_group_id": group["id"], "direction": "ingress"}),
+    )
+    .unwrap();
+    demo.create(
+        "security-groups",
+        json!({"name": group["name"], "description": group["description"]}),
+    )
+    .unwrap();
+    enforcer.forget();
+    stage.settle(&mut enforcer, &cluster).await;
+    assert!(stage.connects(WEB, DB, 80) && !stage.connects(WEB, DB, 81));
+
+    cluster.policies.clear();
+    stage.settle(&mut stage.enforcer(), &cluster).await;
+    assert_eq!(stage.world.fake.snapshot(), before);
+    assert_eq!(stage.shelf.ledger(), Ledger::default());
+}
+
+#[test]
+fn a_ledger_of_version_one_is_read_and_a_later_one_is_refused() {
+    let text = r#"{"version":1,"ledger":{"ready":{"ingress open":"a1"},"unready":{"egress open":"b2"},
+        "listed":["10.0.0.10/31"],"permits":{}}}"#;
+    let (heir, _) = Stage::wanted(&pod("heir", "other", "10.0.0.99"), &shop());
+    assert!(Ledger::from_json(text).unwrap().forbids(&heir, ip(DB)));
+    let error = Ledger::from_json(r#"{"version":2,"ledger":[]}"#).unwrap_err();
+    assert!(error.to_string().contains("version 2"));
+}

@@ -1,0 +1,62 @@
+//! NetworkPolicy: the planner beside an independent evaluator, and the enforcer on the fake.
+
+mod enforcing;
+mod generate;
+mod groups;
+mod proof;
+mod stage;
+mod transitions;
+
+use std::net::IpAddr;
+
+use kuryr_core::policy::Cluster;
+use serde_json::{Value, json};
+
+use crate::kubernetes_rules::Cluster as Manifests;
+
+const NODE: &str = "192.0.2.1";
+
+/// The planner's view of the manifests.
+fn read(manifests: &Manifests) -> Cluster {
+    let mut cluster = Cluster::default();
+    for manifest in manifests.namespaces.iter().chain(&manifests.pods).chain(&manifests.policies) {
+        assert!(cluster.add(manifest).unwrap());
+    }
+    cluster.nodes.push(ip(NODE).into());
+    cluster
+}
+
+fn ip(text: &str) -> IpAddr {
+    text.parse().unwrap()
+}
+
+fn addresses(pod: &Value) -> impl Iterator<Item = IpAddr> {
+    pod["status"]["podIPs"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .map(|it| ip(it["ip"].as_str().unwrap()))
+}
+
+fn pod(name: &str, app: &str, address: &str) -> Value {
+    json!({
+        "kind": "Pod",
+        "metadata": {"namespace": "shop", "name": name, "labels": {"app": app}},
+        "status": {"podIPs": [{"ip": address}], "hostIPs": [{"ip": NODE}]},
+    })
+}
+
+fn app(name: &str) -> Value {
+    json!({"podSelector": {"matchLabels": {"app": name}}})
+}
+
+/// A policy on the pods of one app.
+fn policy(name: &str, on: &str, mut spec: Value) -> Value {
+    spec["podSelector"] = app(on)["podSelector"].take();
+    json!({"kind": "NetworkPolicy", "metadata": {"namespace": "shop", "name": name}, "spec": spec})
+}
+
+/// A long run is asked for through the environment.
+fn setting(variable: &str) -> Option<u64> {
+    std::env::var(variable).ok().map(|it| it.parse().unwrap())
+}
