@@ -37,7 +37,8 @@ pub struct ClusterFlags {
     #[arg(long, value_name = "NETWORK", requires = "pod_subnet")]
     external_network: Option<String>,
 
-    /// The groups of a pod that chooses none [default: the project's default group]
+    /// The groups of a pod that chooses none [default: the project's default group, and one that
+    /// admits every pod]
     #[arg(long, value_name = "GROUP", value_delimiter = ',', requires = "pod_subnet")]
     security_group: Vec<String>,
 

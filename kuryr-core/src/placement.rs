@@ -21,6 +21,12 @@ pub trait Resolver<W: ?Sized + Sync>: Debug + Send + Sync {
     /// The workload's subnets, addresses and exact security groups. This is on its start path, so
     /// it should answer from memory.
     async fn resolve(&self, workload: &W) -> Result<Placement>;
+
+    /// Has the last word on a port before the workload gets it, now that its addresses are known.
+    /// After an error the port is offered to no other workload.
+    async fn vet(&self, _workload: &W, _port: &SourcedPort) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// Puts every workload on the same subnets, which it looks up once.

@@ -6,3 +6,4 @@ mod cni;
 mod docker;
 mod kubernetes;
 mod load_balancers;
+mod security_groups;

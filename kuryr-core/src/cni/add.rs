@@ -23,7 +23,15 @@ impl Host {
                 return Err(Error::invalid(format!("the mtu {mtu} exceeds the network's {most}")));
             }
             let holder = earlier.as_ref().map_or_else(|| workload.holder(), |it| it.holder.clone());
-            Ok((self.ports.acquire(&holder, &placement.spec).await?, placement))
+            let lease = self.ports.acquire(&holder, &placement.spec).await?;
+            if earlier.is_none()
+                && let Err(error) = self.resolver.vet(workload, &lease.port).await
+            {
+                self.ports.forbid_reuse(&holder).await?;
+                self.ports.release(&holder).await?;
+                return Err(error);
+            }
+            Ok((lease, placement))
         };
         let late = |_| Error::timed_out("getting a port", self.add_within);
         let (lease, placement) = timeout(self.add_within, prepare).await.map_err(late)??;

@@ -25,7 +25,8 @@ pub struct Config {
     pub router: Option<String>,
     /// Where floating IPs come from.
     pub external_network: Option<String>,
-    /// The groups of a pod that chooses none. If empty, the project's default group.
+    /// The groups of a pod that chooses none. If empty, the project's default group, and one of
+    /// the controller's that admits every pod.
     pub security_groups: Vec<String>,
     /// The subnets that `kuryr/subnet` may name, besides the pod subnets.
     pub allowed_subnets: Vec<String>,

@@ -30,6 +30,7 @@ mod leader;
 mod marks;
 #[cfg(feature = "kubernetes-node")]
 mod node;
+mod policies;
 mod queue;
 mod trim;
 

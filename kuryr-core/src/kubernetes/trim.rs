@@ -1,6 +1,7 @@
 //! What the caches keep of each kind. A reconciler that needs one more field adds it here.
 
 use k8s_openapi::api::core::v1::{Container, Namespace, Node, NodeStatus, Pod, PodSpec, PodStatus};
+use k8s_openapi::api::networking::v1::NetworkPolicy;
 use kube::api::ObjectMeta;
 
 /// Keeps the identity, labels and owners, and the annotations that are ours or mark a static pod.
@@ -54,6 +55,10 @@ pub(super) fn namespace(namespace: &mut Namespace) {
     meta(&mut namespace.metadata);
     namespace.spec = None;
     namespace.status = None;
+}
+
+pub(super) fn policy(policy: &mut NetworkPolicy) {
+    meta(&mut policy.metadata);
 }
 
 /// Keeps its addresses.

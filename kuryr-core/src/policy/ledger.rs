@@ -103,9 +103,10 @@ impl Ledger {
         wanted.groups().map(id).collect::<Result<_>>().map(Some)
     }
 
-    /// Whether `pod` would inherit, with `address`, what was allowed to another pod.
-    pub fn forbids(&self, pod: &Pod, address: IpAddr) -> bool {
-        self.lists(address.into()) && !pod.addresses.contains(&address)
+    /// Whether `pod` would inherit, with `address`, what was allowed to another pod. Give `None`
+    /// for a pod that is too new to have had an address.
+    pub fn forbids(&self, pod: Option<&Pod>, address: IpAddr) -> bool {
+        self.lists(address.into()) && pod.is_none_or(|pod| !pod.addresses.contains(&address))
     }
 
     pub(super) fn lists(&self, address: IpNet) -> bool {

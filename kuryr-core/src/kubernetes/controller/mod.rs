@@ -1,10 +1,12 @@
 //! The cluster-wide work. Each reconciler is a module with `async fn run(cx: &Context)`, which
 //! never ends and is named in [`reconcile`].
 
+mod cluster_ips;
 mod collect;
 mod namespaces;
 mod node_group;
 mod services;
+mod policies;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -34,6 +36,7 @@ async fn reconcile(cx: &Context) {
         namespaces::run(cx).boxed(),
         node_group::run(cx).boxed(),
         services::run(cx).boxed(),
+        policies::run(cx).boxed(),
     ])
     .await;
 }

@@ -1,4 +1,5 @@
-//! The security group of the nodes' own ports. It admits every pod, whatever groups that has.
+//! The security group of the nodes' own ports, and by default of pods that no policy selects. It
+//! admits every pod, whatever groups that has.
 
 use neutron_client::neutron::{IpVersion, RuleSpec, SecurityGroupCreate, SecurityGroupFilter};
 

@@ -25,11 +25,13 @@ use super::{ApiServer, Config, trim};
 use crate::cni::{SubnetResolver, Workload};
 use crate::placement::{Placement, Resolver};
 use crate::ports::Ports;
+use crate::source::SourcedPort;
 use crate::{Owner, Result};
 
 /// The [`Resolver`] for a Kubernetes node's [`cni::Node`](crate::cni::Node). Cheap to clone.
 ///
-/// It watches only this node's pods, and answers from memory. It also releases the ports of pods
+/// It watches only this node's pods, and answers from memory but for one request to Kubernetes,
+/// for the pod's NetworkPolicies. It also releases the ports of pods
 /// that are gone without a DEL.
 #[derive(Debug, Clone)]
 pub struct NodeAgent(Arc<Agent>);
@@ -49,6 +51,7 @@ struct Agent {
     pods: Cache<Pod>,
     namespaces: Cache<Namespace>,
     site: watch::Sender<Result<Arc<Site>>>,
+    ledger: groups::LedgerWatch,
     /// The networks that namespaces have to themselves, with their subnets, by the namespace's UID.
     namespace_networks: Mutex<HashMap<String, (NetworkId, Vec<String>)>>,
 }
@@ -79,6 +82,7 @@ impl NodeAgent {
             pods: Cache::new(),
             namespaces: Cache::new(),
             site: watch::Sender::new(Site::load(&ports, &config).await?),
+            ledger: groups::no_ledger_yet(),
             namespace_networks: Mutex::default(),
             api,
             config,
@@ -98,6 +102,7 @@ impl NodeAgent {
                 it.subnets.run(),
                 it.keep_site_current(),
                 it.keep_collecting(),
+                it.keep_following_policies(),
                 it.keep_leaving_namespaces(),
             );
         }
@@ -108,6 +113,10 @@ impl NodeAgent {
 impl Resolver<Workload> for NodeAgent {
     async fn resolve(&self, workload: &Workload) -> Result<Placement> {
         self.0.resolve(workload).await
+    }
+
+    async fn vet(&self, workload: &Workload, port: &SourcedPort) -> Result<()> {
+        self.0.vet(workload, port).await
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use neutron_client::IpNet;
-use neutron_client::neutron::{self, AddressPair, Port, PortUpdate, SecurityGroupFilter};
+use neutron_client::neutron::{self, AddressPair, Port, PortUpdate};
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 use tracing::{info, warn};
@@ -173,10 +173,7 @@ impl OwnPort {
 
     /// The pods' usual groups, which admit their own members, and the one that admits every pod.
     async fn groups(&self, layout: &Layout) -> Result<(Groups, bool)> {
-        let owner = marks::nodes(&self.agent.config.cluster)?;
-        let filter = SecurityGroupFilter::new().description(owner.mark()).project(&layout.project);
-        let found = self.agent.neutron.security_groups().list_all(&filter).await?;
-        let nodes = found.iter().find(|it| owner.made(&it.description)).map(|it| it.id);
+        let nodes = self.agent.group_for_all_pods(layout).await?;
         Ok((layout.security_groups.iter().copied().chain(nodes).collect(), nodes.is_some()))
     }
 

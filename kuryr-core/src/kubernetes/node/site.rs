@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use neutron_client::neutron::SecurityGroupFilter;
 use neutron_client::{Id, NetworkId, ProjectId, SecurityGroupId, SubnetId};
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
@@ -12,8 +13,8 @@ use tracing::warn;
 use super::Agent;
 use super::groups::Groups;
 use crate::journal::{self, Stored};
-use crate::kubernetes::Config;
 use crate::kubernetes::layout::Layout;
+use crate::kubernetes::{Config, marks};
 use crate::ports::{PortSpec, Ports};
 use crate::{Error, ErrorKind, Result, backoff};
 
@@ -118,9 +119,28 @@ impl Agent {
         }
     }
 
+    /// The controller's group that admits every pod, if it has been made.
+    pub(super) async fn group_for_all_pods(
+        &self,
+        layout: &Layout,
+    ) -> Result<Option<SecurityGroupId>> {
+        let owner = marks::nodes(&self.config.cluster)?;
+        let filter = SecurityGroupFilter::new().description(owner.mark()).project(&layout.project);
+        let found = self.neutron.security_groups().list_all(&filter).await?;
+        Ok(found.iter().find(|it| owner.made(&it.description)).map(|it| it.id))
+    }
+
     /// Also keeps a pool for pods that choose nothing. `warm` is that pool.
     async fn refresh_site(&self, warm: &mut Option<PortSpec>) -> Result<()> {
-        let layout = Layout::look_up(&self.neutron, &self.config).await?;
+        let mut layout = Layout::look_up(&self.neutron, &self.config).await?;
+        // The default group admits only its members, which a pod under a NetworkPolicy is not.
+        if self.config.security_groups.is_empty() {
+            let group = self.group_for_all_pods(&layout).await?.ok_or_else(|| {
+                let why = "kuryr-controller has not made the cluster's security group yet";
+                Error::new(ErrorKind::Unavailable, why)
+            })?;
+            layout.security_groups.insert(group);
+        }
         let has_dns = self.neutron.has_extension("dns-integration").await?;
         let site = Arc::new(Site::new(&self.config, layout, has_dns));
         if self.site.send_replace(Ok(site.clone())).ok().as_ref() != Some(&site) {

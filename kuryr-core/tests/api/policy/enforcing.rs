@@ -137,26 +137,28 @@ async fn an_address_is_forbidden_to_other_pods_for_as_long_as_a_rule_admits_it()
         let (shelf, seen) = (stage.shelf.clone(), heir.clone());
         let early = stage.world.fake.on("POST /v2.0/security-group-rules").always();
         let early = early.inject_with(move |_| {
-            (!shelf.ledger().forbids(&seen, ip(WEB))).then_some(Fault::Fail(400))
+            (!shelf.ledger().forbids(Some(&seen), ip(WEB))).then_some(Fault::Fail(400))
         });
         let mut enforcer = stage.enforcer();
         stage.settle(&mut enforcer, &cluster).await;
         assert_eq!(early.hits(), 0, "a rule came before the ledger");
-        assert!(!stage.shelf.ledger().forbids(&web, ip(WEB)));
+        assert!(!stage.shelf.ledger().forbids(Some(&web), ip(WEB)));
 
         // The pod goes, first while nothing can be written, then with its policy while the node of
         // the database is slow to leave the group.
         cluster.pods.remove(0);
         let outage = stage.world.fake.on(Calls::writes()).always().inject(Fault::Fail(403));
         enforcer.reconcile(&read(&cluster)).await;
-        assert!(stage.shelf.ledger().forbids(&heir, ip(WEB)));
+        assert!(stage.shelf.ledger().forbids(Some(&heir), ip(WEB)));
         outage.clear();
         cluster.policies = vec![policy("closed", "db", json!({}))];
         enforcer.reconcile(&read(&cluster)).await;
-        assert!(stage.connects(WEB, DB, 80) && stage.shelf.ledger().forbids(&heir, ip(WEB)));
+        assert!(stage.connects(WEB, DB, 80) && stage.shelf.ledger().forbids(Some(&heir), ip(WEB)));
 
         stage.settle(&mut enforcer, &cluster).await;
-        assert!(!stage.connects(WEB, DB, 80) && !stage.shelf.ledger().forbids(&heir, ip(WEB)));
+        assert!(
+            !stage.connects(WEB, DB, 80) && !stage.shelf.ledger().forbids(Some(&heir), ip(WEB))
+        );
     }
 }
 
@@ -239,7 +241,7 @@ fn a_ledger_of_version_one_is_read_and_a_later_one_is_refused() {
     let text = r#"{"version":1,"ledger":{"ready":{"ingress open":"a1"},"unready":{"egress open":"b2"},
         "listed":["10.0.0.10/31"],"permits":{}}}"#;
     let (heir, _) = Stage::wanted(&pod("heir", "other", "10.0.0.99"), &shop());
-    assert!(Ledger::from_json(text).unwrap().forbids(&heir, ip(DB)));
+    assert!(Ledger::from_json(text).unwrap().forbids(Some(&heir), ip(DB)));
     let error = Ledger::from_json(r#"{"version":2,"ledger":[]}"#).unwrap_err();
     assert!(error.to_string().contains("version 2"));
 }

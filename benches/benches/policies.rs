@@ -1,0 +1,140 @@
+//! What planning 10,000 pods with 1,000 policies costs, beside 1,000 with 100, and how many writes
+//! one pod's start and end take in each.
+//!
+//! `cargo bench -p kuryr-benches --bench policies`. `PODS` and `ROUNDS` change the sizes. An app
+//! has ten pods, a Service and a policy with both directions, a named port and an `ipBlock`. The
+//! two clusters of a row are planned by turns, from nothing. Writes are counted on neutron-fake.
+
+use std::hint::black_box;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use kuryr_core::policy::{
+    Blueprint, Cluster, Enforcer, Ledger, LedgerStore, Observed, Peers, Plan, Protocol, ServicePort,
+};
+use kuryr_core::{Owner, async_trait};
+use neutron_client::CloudBuilder;
+use neutron_fake::{Calls, FakeCloud};
+use serde_json::{Value, json};
+
+const TARGET: f64 = 15.0;
+
+fn address(block: u8, number: u32) -> Ipv4Addr {
+    Ipv4Addr::from_bits(Ipv4Addr::new(10, block, 0, 1).to_bits() + number)
+}
+
+fn pod(number: u32, namespace: &str, app: u32) -> Value {
+    let labels = json!({"app": format!("app-{app}"), "tier": "backend"});
+    json!({
+        "kind": "Pod",
+        "metadata": {"namespace": namespace, "name": format!("pod-{number}"), "labels": labels},
+        "spec": {"containers": [{"ports": [{"name": "http", "containerPort": 8080}]}]},
+        "status": {"podIP": address(0, number)},
+    })
+}
+
+fn cluster(pods: u32, apps_per_namespace: u32) -> Result<Cluster> {
+    let (mut cluster, apps) = (Cluster::default(), pods / 10);
+    let home = |app: u32| format!("ns-{}", app % apps / apps_per_namespace);
+    let selector = |app: u32| json!({"matchLabels": {"app": format!("app-{}", app % apps)}});
+    let peer = |app: u32| {
+        let namespace = json!({"matchLabels": {"kubernetes.io/metadata.name": home(app)}});
+        json!({"namespaceSelector": namespace, "podSelector": selector(app)})
+    };
+    let outside = json!({"ipBlock": {"cidr": "203.0.113.0/24", "except": ["203.0.113.8/29"]}});
+    cluster.nodes.push("192.0.2.0/24".parse()?);
+    cluster.service_ranges.push("10.96.0.0/16".parse()?);
+    for app in 0..apps {
+        if app % apps_per_namespace == 0 {
+            cluster.add(&json!({"kind": "Namespace", "metadata": {"name": home(app)}}))?;
+        }
+        let numbers = app * 10..app * 10 + 10;
+        for number in numbers.clone() {
+            cluster.add(&pod(number, &home(app), app))?;
+        }
+        let endpoints = numbers.map(|number| SocketAddr::from((address(0, number), 8080)));
+        let vip = (address(96, app), 80).into();
+        cluster.services.push(ServicePort::new(vip, Protocol::Tcp, endpoints));
+        let monitoring = json!({"namespaceSelector": {}, "podSelector": selector(0)});
+        cluster.add(&json!({
+            "kind": "NetworkPolicy",
+            "metadata": {"namespace": home(app), "name": format!("app-{app}")},
+            "spec": {
+                "podSelector": selector(app),
+                "ingress": [
+                    {"from": [peer(app + 1)], "ports": [{"port": "http"}]},
+                    {"from": [monitoring], "ports": [{"port": 9100}]},
+                ],
+                "egress": [
+                    {"to": [peer(app + apps - 1)], "ports": [{"port": 8080}]},
+                    {"to": [outside], "ports": [{"port": 443}]},
+                ],
+            },
+        }))?;
+    }
+    Ok(cluster)
+}
+
+fn time(cluster: &Cluster) -> Duration {
+    let started = Instant::now();
+    black_box(Plan::new(Blueprint::new(cluster, Peers::AddressGroups), &Observed::default()));
+    started.elapsed()
+}
+
+#[derive(Debug, Default)]
+struct Shelf(Mutex<Ledger>);
+
+#[async_trait]
+impl LedgerStore for Shelf {
+    async fn load(&self) -> kuryr_core::Result<Ledger> {
+        Ok(self.0.lock().map(|it| it.clone()).unwrap_or_default())
+    }
+
+    async fn save(&self, ledger: &Ledger) -> kuryr_core::Result<()> {
+        self.0.lock().iter_mut().for_each(|it| it.clone_from(ledger));
+        Ok(())
+    }
+}
+
+/// The writes when a pod that many policies admit starts, and when it ends.
+async fn writes(before: &Cluster) -> Result<[usize; 2]> {
+    let fake = FakeCloud::start().await;
+    let cloud = CloudBuilder::from_vars(fake.account("demo").env()).await?.build().await?;
+    let owner = Owner::cluster_wide("bench", "policies")?;
+    let mut enforcer = Enforcer::new(cloud.neutron()?, owner, Shelf::default());
+    let mut after = before.clone();
+    after.add(&pod(1 << 20, "ns-0", 0))?;
+    let mut counts = Vec::new();
+    for cluster in [before, &after, before] {
+        fake.clear_calls();
+        let report = enforcer.reconcile(cluster).await;
+        ensure!(report.again_in.is_none(), "the round did not settle: {report:?}");
+        counts.push(fake.count(Calls::writes()));
+    }
+    Ok([counts[1], counts[2]])
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let setting = |name, default| std::env::var(name).map_or(Ok(default), |it| it.parse::<u32>());
+    let (many, rounds) = (setting("PODS", 10_000)?, setting("ROUNDS", 21)?);
+    let few = many / 10;
+    ensure!(few >= 30 && rounds > 0, "PODS must be at least 300, and ROUNDS at least 1");
+
+    println!("| Layout | {few} pods | {many} pods | Ratio (target {TARGET}) |\n|---|---|---|---|");
+    for (layout, apps) in [("10 apps in a namespace", 10), ("one namespace", many)] {
+        let (small, large) = (cluster(few, apps)?, cluster(many, apps)?);
+        let (mut on_small, mut on_large): (Vec<_>, Vec<_>) =
+            (0..rounds).map(|_| (time(&small), time(&large))).unzip();
+        let [small, large] = [&mut on_small, &mut on_large].map(|times| {
+            times.sort();
+            times[times.len() / 2]
+        });
+        println!("| {layout} | {small:.1?} | {large:.1?} | {:.1} |", large.div_duration_f64(small));
+    }
+    let (small, large) = (writes(&cluster(few, 10)?).await?, writes(&cluster(many, 10)?).await?);
+    println!("| writes as a pod starts, and ends | {small:?} | {large:?} | |");
+    Ok(())
+}

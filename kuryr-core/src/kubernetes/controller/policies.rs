@@ -1,0 +1,154 @@
+//! Keeps the security groups of NetworkPolicies in step with the cluster.
+
+use std::fmt;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::{self, ConfigMap, Pod};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::api::networking::v1::NetworkPolicy;
+use kube::ResourceExt;
+use kube::api::ObjectMeta;
+use tokio::sync::Mutex;
+use tracing::{error, warn};
+
+use super::Context;
+use super::cluster_ips::{self, Service, Slice};
+use crate::kubernetes::cache::{Cache, Key};
+use crate::kubernetes::policies::{LedgerMap, Mirror};
+use crate::kubernetes::queue::Queue;
+use crate::kubernetes::{marks, trim};
+use crate::policy::{self, Cluster, Enforcer, Problem};
+use crate::{Owner, Result};
+
+/// Lets a burst of changes end in one round.
+const GATHER: Duration = Duration::from_millis(50);
+
+/// A node may have acted on a state that was over before a round saw it. By now it has finished.
+const RECHECK_AFTER: Duration = Duration::from_secs(20);
+
+/// What to doubt before a round.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Doubt {
+    Nothing,
+    PortsIn(String),
+    Everything,
+}
+
+impl fmt::Display for Doubt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if let Self::PortsIn(namespace) = self { namespace } else { "cluster" })
+    }
+}
+
+struct Reconciler<'a> {
+    cx: &'a Context,
+    queue: Queue<Doubt>,
+    enforcer: Mutex<Enforcer>,
+    namespaces: Mirror<policy::Namespace>,
+    pods: Mirror<policy::Pod>,
+    policies: Mirror<policy::NetworkPolicy>,
+    services: Mirror<Service>,
+    slices: Mirror<Slice>,
+}
+
+pub(super) async fn run(cx: &Context) {
+    let Ok(owner) = Owner::cluster_wide(&cx.config.cluster, "policies") else {
+        return error!("the cluster's name cannot mark security groups");
+    };
+    let (queue, store) = (Queue::new(), LedgerMap(cx.api.clone()));
+    let (policies, ledger) = (Cache::<NetworkPolicy>::new(), Cache::<ConfigMap>::new());
+    let (services, slices) = (Cache::<v1::Service>::new(), Cache::<EndpointSlice>::new());
+    let wake = || {
+        let queue = queue.clone();
+        move || queue.push_in(Doubt::Nothing, GATHER)
+    };
+    let recheck = || {
+        let queue = queue.clone();
+        move |namespace: Option<String>| {
+            queue.push_in(Doubt::PortsIn(namespace.unwrap_or_default()), RECHECK_AFTER);
+        }
+    };
+    let on_node = wake();
+    cx.nodes.listen(move |_, _| on_node());
+    let (on_policy, on_labels, on_loss) = (recheck(), recheck(), queue.clone());
+    policies.listen(move |old, new| on_policy(old.or(new).and_then(ResourceExt::namespace)));
+    cx.pods.listen(move |old, new| {
+        if let Some((pod, _)) = old.zip(new).filter(|(old, new)| old.labels() != new.labels()) {
+            on_labels(pod.namespace());
+        }
+    });
+    ledger.listen(move |_, new| {
+        if new.is_none() {
+            on_loss.push(Doubt::Everything);
+        }
+    });
+
+    let enforcer = Enforcer::new(cx.neutron.clone(), owner, store.clone());
+    let it = &Reconciler {
+        cx,
+        enforcer: Mutex::new(enforcer.project(cx.layout.project.clone())),
+        namespaces: Mirror::of(&cx.namespaces, wake()),
+        pods: Mirror::of(&cx.pods, wake()),
+        policies: Mirror::of(&policies, wake()),
+        services: Mirror::of(&services, wake()),
+        slices: Mirror::of(&slices, wake()),
+        queue: queue.clone(),
+    };
+    queue.push(Doubt::Everything);
+    tokio::join!(
+        policies.follow(cx.all(), "", trim::policy),
+        services.follow(cx.all(), "", |_| {}),
+        slices.follow(cx.all(), "", |_| {}),
+        store.follow(&ledger),
+        async {
+            tokio::join!(policies.synced(), services.synced(), slices.synced());
+            queue.run("NetworkPolicies", 1, |doubt| it.round(doubt)).await;
+        }
+    );
+}
+
+impl Reconciler<'_> {
+    async fn round(&self, doubt: Doubt) -> Result<()> {
+        let mut enforcer = self.enforcer.lock().await;
+        match doubt {
+            Doubt::Nothing => {}
+            Doubt::PortsIn(namespace) => enforcer.forget_ports(&namespace),
+            Doubt::Everything => {
+                enforcer.forget();
+                self.queue.push_in(Doubt::Everything, self.cx.config.resync_every);
+            }
+        }
+        let report = enforcer.reconcile(&self.cluster()).await;
+        for error in &report.errors {
+            warn!(error = %format_args!("{error:#}"), "enforcing NetworkPolicies; will try again");
+        }
+        for problem in report.problems {
+            self.tell(problem).await;
+        }
+        report.again_in.into_iter().for_each(|pause| self.queue.push_in(Doubt::Nothing, pause));
+        Ok(())
+    }
+
+    fn cluster(&self) -> Cluster {
+        let cx = self.cx;
+        let nodes = cx.nodes.all();
+        Cluster {
+            namespaces: self.namespaces.all(),
+            pods: self.pods.all(),
+            policies: self.policies.all(),
+            nodes: nodes.iter().flat_map(|it| marks::node_addresses(it)).map(Into::into).collect(),
+            services: cluster_ips::ports(&self.services.all(), &self.slices.all()),
+            service_ranges: cx.layout.service_subnets.iter().map(|subnet| subnet.cidr).collect(),
+        }
+    }
+
+    async fn tell(&self, Problem { kind, namespace, name, uid, reason, message }: Problem) {
+        let (namespace, name, uid) = (Some(namespace), Some(name), Some(uid));
+        let metadata = ObjectMeta { namespace, name, uid, ..ObjectMeta::default() };
+        let events = &self.cx.events;
+        match kind {
+            "Pod" => events.warn(&Pod { metadata, ..Pod::default() }, reason, message).await,
+            _ => events.warn(&NetworkPolicy { metadata, spec: None }, reason, message).await,
+        }
+    }
+}
