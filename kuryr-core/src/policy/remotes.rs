@@ -17,6 +17,9 @@ pub(super) struct AddressSet {
     pub of_pods: bool,
 }
 
+/// Each number that a port's name has, with the set of the pods that use it.
+type SetsByNumber = Vec<(u16, Arc<str>)>;
+
 /// Turns grants into rules, and gathers the address groups that they name. Each is worked out once.
 pub(super) struct Remotes<'a> {
     cluster: &'a Cluster,
@@ -29,8 +32,8 @@ pub(super) struct Remotes<'a> {
     service_addresses: Vec<IpNet>,
     by_first_endpoint: HashMap<IpAddr, Vec<&'a ServicePort>>,
     pub sets: BTreeMap<Arc<str>, AddressSet>,
-    /// For a peer and a port's name: each number, with the set of the pods that use it.
-    numbered: HashMap<(Peer, String, Protocol), Vec<(u16, Arc<str>)>>,
+    /// By peer and port's name.
+    numbered: HashMap<(Peer, String, Protocol), SetsByNumber>,
 }
 
 impl<'a> Remotes<'a> {

@@ -13,7 +13,7 @@ use tracing::{error, warn};
 
 use super::Context;
 use super::cluster_ips::{self, Service, Slice};
-use crate::kubernetes::cache::{Cache, Key};
+use crate::kubernetes::cache::Cache;
 use crate::kubernetes::policies::{LedgerMap, Mirror};
 use crate::kubernetes::queue::Queue;
 use crate::kubernetes::{marks, trim};

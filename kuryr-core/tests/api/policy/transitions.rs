@@ -1,6 +1,7 @@
 //! What holds at every moment of a change. `POLICY_CHANGES` sets how many random ones are tried.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use fastrand::Rng;
 use neutron_fake::{Calls, Fault};
@@ -125,6 +126,20 @@ async fn one_end_does_not_open_before_the_other_has_closed() {
             change(one, other, seed, false).await;
             change(other, one, seed, false).await;
         }
+    }
+}
+
+#[tokio::test]
+async fn an_enforcer_that_waits_for_no_node_would_open_too_early() {
+    let old = shop("web", &[db_admits(json!([]))]);
+    let new = shop("web", &[db_admits(json!([{}])), muted("web")]);
+    for (patience, opens) in [(Duration::from_secs(600), false), (Duration::ZERO, true)] {
+        let stage = Stage::new(&old.pods).await;
+        let mut enforcer = stage.enforcer().patience(patience);
+        stage.settle(&mut enforcer, &old).await;
+        enforcer.reconcile(&read(&new)).await;
+        stage.move_port(&new.pods[1], &new, true);
+        assert_eq!(stage.connects("10.0.0.10", "10.0.0.11", 80), opens);
     }
 }
 
