@@ -157,6 +157,9 @@ impl Agent {
             let wanted = Membership::of(&pod, in_namespace.iter().map(|it| &**it));
             let lease = it.lease;
             match ledger.next_move(&pod, &wanted, lease.spec.security_groups.as_ref()) {
+                Move::Stay if !wanted.is_selected() && self.predates_controller(&lease) => {
+                    moves.push((object, lease, None));
+                }
                 Move::Stay => {}
                 Move::To(groups) => moves.push((object, lease, Some(groups))),
                 Move::Release => moves.push((object, lease, None)),
@@ -175,6 +178,16 @@ impl Agent {
             }
         };
         stream::iter(moves).for_each_concurrent(8, each).await;
+    }
+
+    /// Whether the port has only the default group, since the one for all pods came later.
+    fn predates_controller(&self, lease: &Lease) -> bool {
+        let site = self.site.borrow().clone();
+        site.ok().zip(lease.spec.security_groups.as_ref()).is_some_and(|(site, held)| {
+            self.config.security_groups.is_empty()
+                && (held.len(), site.usual_groups.len()) == (1, 2)
+                && held.is_subset(&site.usual_groups)
+        })
     }
 
     /// `None` stands for the groups that the pod has when no policy selects it.

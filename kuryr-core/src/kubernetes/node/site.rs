@@ -1,6 +1,7 @@
 //! What a node needs to know of the cluster's layout to place a pod. It is kept in the journal, so
 //! that warm ports serve after a restart while Neutron is down.
 
+use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use super::groups::Groups;
 use crate::journal::{self, Stored};
 use crate::kubernetes::layout::Layout;
 use crate::kubernetes::{Config, marks};
+use crate::policy::Ledger;
 use crate::ports::{PortSpec, Ports};
 use crate::{Error, ErrorKind, Result, backoff};
 
@@ -106,7 +108,7 @@ impl Agent {
             match self.refresh_site(&mut warm).await {
                 Ok(()) => {
                     failures = 0;
-                    sleep(self.config.resync_every).await;
+                    let _ = timeout(self.config.resync_every, self.group_is_missed()).await;
                 }
                 Err(error) => {
                     warn!(error = %format_args!("{error:#}"), "will try again");
@@ -117,6 +119,18 @@ impl Agent {
                 }
             }
         }
+    }
+
+    /// Ends if the site was looked up before any controller ran, and now one enforces policies.
+    async fn group_is_missed(&self) {
+        let is_short = self.site.borrow().as_ref().is_ok_and(|it| it.usual_groups.len() == 1);
+        if !is_short || !self.config.security_groups.is_empty() {
+            return pending().await;
+        }
+        let is_in_use =
+            |it: &Result<Arc<Ledger>>| it.as_ref().is_ok_and(|it| **it != Ledger::default());
+        let _ = self.ledger.subscribe().wait_for(is_in_use).await;
+        sleep(backoff(2)).await;
     }
 
     /// The controller's group that admits every pod, if it has been made.
@@ -135,11 +149,8 @@ impl Agent {
         let mut layout = Layout::look_up(&self.neutron, &self.config).await?;
         // The default group admits only its members, which a pod under a NetworkPolicy is not.
         if self.config.security_groups.is_empty() {
-            let group = self.group_for_all_pods(&layout).await?.ok_or_else(|| {
-                let why = "kuryr-controller has not made the cluster's security group yet";
-                Error::new(ErrorKind::Unavailable, why)
-            })?;
-            layout.security_groups.insert(group);
+            let group = self.group_for_all_pods(&layout).await?;
+            layout.security_groups.extend(group);
         }
         let has_dns = self.neutron.has_extension("dns-integration").await?;
         let site = Arc::new(Site::new(&self.config, layout, has_dns));
