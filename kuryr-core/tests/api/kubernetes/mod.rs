@@ -3,6 +3,7 @@
 mod controller;
 mod kept;
 mod pods;
+mod policies;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -61,7 +61,11 @@ impl Groups {
         let prefix = |text: &Value| text.as_str().unwrap().parse().unwrap();
         let number = |value: &Value| value.as_u64().map(|it| u16::try_from(it).unwrap());
         let read = |rule: &Value| {
-            assert!(rule["remote_group_id"].is_null());
+            let is_member = |port: &&Value| {
+                port["security_groups"].as_array().unwrap().contains(&rule["remote_group_id"])
+            };
+            let members = ports.iter().filter(is_member).flat_map(fixed_ips).map(IpNet::from);
+            let members = rule["remote_group_id"].is_string().then(|| members.collect());
             let list = lists.iter().find(|it| it["id"] == rule["remote_address_group_id"]);
             let listed =
                 list.map(|it| it["addresses"].as_array().unwrap().iter().map(prefix).collect());
@@ -72,7 +76,8 @@ impl Groups {
                 ports: number(&rule["port_range_min"])
                     .zip(number(&rule["port_range_max"]))
                     .map(|it| it.0..=it.1),
-                remote: listed
+                remote: members
+                    .or(listed)
                     .or(rule["remote_ip_prefix"].as_str().map(|it| vec![it.parse().unwrap()])),
             }
         };
@@ -81,9 +86,7 @@ impl Groups {
             let groups = port["security_groups"].as_array().unwrap();
             let on_port = rules.iter().filter(|rule| groups.contains(&rule["security_group_id"]));
             let on_port: Vec<Rule> = on_port.map(read).collect();
-            for address in port["fixed_ips"].as_array().unwrap() {
-                filtered.insert(ip(address["ip_address"].as_str().unwrap()), on_port.clone());
-            }
+            filtered.extend(fixed_ips(port).map(|address| (address, on_port.clone())));
         }
         Self(filtered)
     }
@@ -116,4 +119,8 @@ impl Groups {
             })
         })
     }
+}
+
+fn fixed_ips(port: &Value) -> impl Iterator<Item = IpAddr> {
+    port["fixed_ips"].as_array().unwrap().iter().map(|it| ip(it["ip_address"].as_str().unwrap()))
 }

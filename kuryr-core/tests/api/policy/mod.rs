@@ -2,7 +2,7 @@
 
 mod enforcing;
 mod generate;
-mod groups;
+pub mod groups;
 mod proof;
 mod stage;
 mod transitions;

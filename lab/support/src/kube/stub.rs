@@ -219,8 +219,16 @@ impl Shared {
         match (method, state.objects.get(&at).cloned()) {
             ("POST", Some(_)) => refuse(409, "AlreadyExists"),
             ("POST", None) => (201, self.put(&mut state, at, body)),
+            // A server-side apply, which gives the whole object.
+            ("PATCH", None) if body["kind"].is_string() => (201, self.put(&mut state, at, body)),
             (_, None) => refuse(404, "NotFound"),
             ("GET", Some(old)) => (200, old),
+            ("DELETE", Some(old)) => {
+                state.objects.remove(&at);
+                state.history.push((at, "DELETED", old.clone()));
+                self.changed.notify_all();
+                (200, old)
+            }
             ("PUT", Some(old)) if version(&old) != version(&body) => refuse(409, "Conflict"),
             ("PUT", _) => (200, self.put(&mut state, at, body)),
             ("PATCH", Some(mut object)) => {
