@@ -5,8 +5,8 @@ mod cluster_ips;
 mod collect;
 mod namespaces;
 mod node_group;
-mod services;
 mod policies;
+mod services;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
