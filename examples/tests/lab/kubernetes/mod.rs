@@ -2,6 +2,7 @@
 
 mod choices;
 mod pods;
+mod policies;
 
 use lab_support::{Kube, Programs};
 
