@@ -30,8 +30,9 @@ struct Collector<'a> {
     cx: &'a Context,
     sets: Cache<StatefulSet>,
     queue: Queue<&'static str>,
-    /// When each port was first seen with nobody to use it.
-    orphans: Mutex<HashMap<PortId, Instant>>,
+    /// When each port was first seen with nobody to use it. A new revision starts the wait again,
+    /// because a pod may have come and gone between two sweeps.
+    orphans: Mutex<HashMap<(PortId, Option<u64>), Instant>>,
 }
 
 /// Whom a port is for.
@@ -84,8 +85,9 @@ impl Collector<'_> {
         for port in &ports {
             let Some(user) = self.user_of(port) else { continue };
             let Some(grace) = self.grace(&user) else { continue };
-            let since = known.get(&port.id).copied().unwrap_or_else(Instant::now);
-            orphans().insert(port.id, since);
+            let key = (port.id, port.revision_number);
+            let since = known.get(&key).copied().unwrap_or_else(Instant::now);
+            orphans().insert(key, since);
             match grace.checked_sub(since.elapsed()).filter(|left| !left.is_zero()) {
                 Some(left) => self.queue.push_in(SWEEP, left),
                 None => outcome = self.delete(port, &user).await.and(outcome),

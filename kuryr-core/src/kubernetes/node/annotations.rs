@@ -39,7 +39,8 @@ pub(super) enum Floating {
 impl Wishes {
     pub(super) fn read(pod: &Pod, namespace: &Namespace, site: &Site) -> Result<Self> {
         let read = Reader([pod.annotations(), namespace.annotations()]);
-        let is_member = pod.owner_references().iter().any(|it| it.kind == "StatefulSet");
+        let mut owners = pod.owner_references().iter();
+        let is_member = owners.any(|it| it.api_version == "apps/v1" && it.kind == "StatefulSet");
         let keep = read.value(&["kuryr/keep"], |text| {
             text.parse()
                 .map_err(|_| Error::invalid(format!("{text:?} is not \"true\" or \"false\"")))
