@@ -42,8 +42,8 @@ fn annotations_take_effect_and_what_cannot_be_had_shows_in_describe() {
 
     pod("crowded", json!({"kuryr/subnet": small}));
     let refusal = "kuryr/subnet: this cluster allows no subnet \"kube-services\"";
-    println!("{}", kube.event(&ns, "pod/bad", refusal));
-    println!("{}", kube.event(&ns, "pod/crowded", "No more IP addresses"));
+    assert!(kube.event(&ns, "pod/bad", "NoPort").ends_with(refusal));
+    kube.event(&ns, "pod/crowded", "no free address is left");
     kube.kubectl(&format!("delete -n {ns} pod/crowded"));
 
     let (admin, project) = (&kube.cloud.admin, kube.cloud.owner.project());
@@ -51,7 +51,7 @@ fn annotations_take_effect_and_what_cannot_be_had_shows_in_describe() {
     admin.on_drop("PUT", &format!("quotas/{project}"), json!({"quota": quota(-1)}));
     admin.update("quota", project, quota(1));
     pod("costly", json!({"kuryr/mac": "02:00:00:00:00:43"}));
-    println!("{}", kube.event(&ns, "pod/costly", "Quota exceeded"));
+    kube.event(&ns, "pod/costly", "Quota exceeded");
     admin.update("quota", project, quota(-1));
 
     kube.clear();
@@ -72,6 +72,14 @@ fn each_namespace_gets_a_routed_subnet_that_goes_with_it() {
         format!("--namespace-subnet-pool {pool}")
     });
     let (one, two) = (kube.namespace(), kube.namespace());
+    // They are served one by one, the system's too, and each may take a while on a busy machine.
+    for name in ["default", "kube-node-lease", "kube-public", "kube-system", &one, &two] {
+        eventually("the namespace had its network", || {
+            let namespace = kube.get(name, &format!("namespace/{name}")).unwrap();
+            let network = namespace["metadata"]["annotations"]["kuryr/namespace-network"].as_str();
+            network.is_some_and(|id| kube.cloud.admin.exists(&format!("networks/{id}")))
+        });
+    }
     kube.pod(&one, "web", json!({}));
     kube.pod(&two, "client", json!({}));
     let (web, client) = (kube.ready(&one, "web"), kube.ready(&two, "client"));
