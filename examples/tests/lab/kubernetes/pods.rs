@@ -75,6 +75,10 @@ fn a_deployment_and_a_stateful_set_run_keep_their_identity_and_leave_nothing() {
     kube.restart_node("");
     assert_eq!(vm.fetch(&db, 8000).as_deref(), Some("db-0"));
 
+    // Whatever the controller has to do from here on falls to another.
+    let mut rival = kube.rival_controller();
+    kube.controller.kill();
+
     kube.kubectl(&format!("delete -n {ns} pod/db-0"));
     assert_eq!(kube.ready(&ns, "db-0"), db);
     let mac = kube.exec(&ns, "db-0", "cat /sys/class/net/eth0/address").unwrap();
@@ -86,4 +90,5 @@ fn a_deployment_and_a_stateful_set_run_keep_their_identity_and_leave_nothing() {
     drop(vm);
     kube.clear();
     only_the_pool_is_left(&kube, &ports);
+    assert!(rival.terminate().success());
 }
