@@ -136,7 +136,8 @@ fn ctrl_c_while_a_plugged_port_comes_up_leaves_no_port_and_no_link() {
         fake.set_activation(Activation::Never);
         let (home, before) = (Home::with(&fake.clouds_yaml()), fake.snapshot());
         let polls = fake.on("GET /v2.0/ports/*").inject(Fault::Delay(Default::default()));
-        let child = home.command(&["./demo", "--cloud", "admin", "--host", FakeCloud::HOST]).spawn();
+        let child =
+            home.command(&["./demo", "--cloud", "admin", "--host", FakeCloud::HOST]).spawn();
         let (child, veths) = (child.unwrap(), || run(&["ip", "link", "show", "type", "veth"]));
         polls.wait_for_hits(1).await;
         assert_ne!(veths(), "");
@@ -158,7 +159,10 @@ async fn on_the_lab(demo: &mut Command) -> (bool, String) {
         if let [kind @ ("network" | "subnet" | "port"), _, id] =
             line.split_whitespace().collect::<Vec<_>>()[..]
         {
-            assert!(!admin.exists(&format!("{kind}s/{id}")) && !switch.contains(&id[..11]), "{line}");
+            assert!(
+                !admin.exists(&format!("{kind}s/{id}")) && !switch.contains(&id[..11]),
+                "{line}"
+            );
         }
     }
     (ok, text)

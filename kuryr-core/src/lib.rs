@@ -9,6 +9,8 @@
 //! | `policy` | `policies` | Kubernetes' NetworkPolicy as security groups |
 //! | `kubernetes` | `kubernetes`, `kubernetes-node` | A Kubernetes cluster's controller, and its nodes' part |
 //! | `service` | `services` | Kubernetes Services as Octavia load balancers |
+//! | `kubernetes` | `kubernetes` | The controller of a Kubernetes cluster |
+//! | `cluster` | `cluster` | A cluster's networks from one description |
 //!
 //! The crate starts no runtime and spawns no task: background work is a future for the caller to
 //! spawn. Whatever it creates in Neutron carries an [`Owner`]'s mark, and it deletes nothing else.
@@ -38,6 +40,8 @@
 // The helpers at the root serve several features, and a build with few leaves some unused.
 #![cfg_attr(not(feature = "docker"), allow(dead_code))]
 
+#[cfg(feature = "cluster")]
+pub mod cluster;
 #[cfg(feature = "cni")]
 pub mod cni;
 #[cfg(feature = "docker")]

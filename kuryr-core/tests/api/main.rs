@@ -3,6 +3,7 @@
 #![allow(unreachable_pub, clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod cni;
+mod cluster;
 mod docker;
 mod journal;
 mod kubernetes;

@@ -57,7 +57,8 @@ async fn on_the_fake() -> Result<()> {
 async fn on_a_cloud(name: &str, flags: &Flags) -> Result<()> {
     let cloud = Cloud::named(name).await?;
     let host = flags.host.clone().unwrap_or_else(daemon::host_name);
-    let run_dir = PathBuf::from(std::env::var_os("OVS_RUNDIR").unwrap_or("/run/openvswitch".into()));
+    let run_dir =
+        PathBuf::from(std::env::var_os("OVS_RUNDIR").unwrap_or("/run/openvswitch".into()));
     let ovsdb = match flags.ovsdb.clone() {
         Some(given) => given,
         None => format!("unix:{}", run_dir.join("db.sock").display()).parse()?,

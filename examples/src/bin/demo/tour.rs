@@ -11,7 +11,9 @@ use kuryr_core::ports::{Ports, Settings};
 use kuryr_core::source::HostPorts;
 use kuryr_core::{ErrorKind, Owner};
 use kuryr_drivers::daemon::stop_signal;
-use neutron_client::neutron::{Network, NetworkCreate, NetworkFilter, PortCreate, PortFilter, SubnetCreate};
+use neutron_client::neutron::{
+    Network, NetworkCreate, NetworkFilter, PortCreate, PortFilter, SubnetCreate,
+};
 use neutron_client::{Cloud, Neutron};
 use vif_binding::{Binders, Netns};
 
@@ -123,7 +125,12 @@ fn send(text: &str, mut from: &TcpStream, mut to: &TcpStream) -> Result<String> 
     Ok(String::from_utf8(heard)?)
 }
 
-async fn without_traffic(neutron: &Neutron, network: &Network, owner: &Owner, why: &str) -> Result<()> {
+async fn without_traffic(
+    neutron: &Neutron,
+    network: &Network,
+    owner: &Owner,
+    why: &str,
+) -> Result<()> {
     for name in CONTAINERS {
         let body = PortCreate::new(network.id).name(name).description(owner.mark());
         let port = neutron.ports().create(&body).await?;

@@ -1,6 +1,7 @@
 //! The operator's tool. Each subcommand is a module with its `Args` or `Command` and a `run`.
 
 mod daemons;
+mod cluster;
 mod doctor;
 mod plan;
 mod ports;
@@ -25,6 +26,9 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Make, scale and remove a cluster's networks
+    #[command(subcommand)]
+    Cluster(cluster::Command),
     /// Find what the drivers would lack, and say how to mend it
     #[command(subcommand)]
     Doctor(doctor::Command),
@@ -59,6 +63,7 @@ impl Output {
 async fn main() -> ExitCode {
     let Cli { output, command } = Cli::parse();
     let outcome = match command {
+        Command::Cluster(command) => cluster::run(command, output).await,
         Command::Doctor(command) => doctor::run(command, output).await,
         Command::Plan(args) => plan::run(args, output),
         Command::Status(choice) => ports::status(&choice, output),

@@ -1,0 +1,29 @@
+//! The life of a cluster's networks, as Magnum-like tooling drives it: create, scale, destroy.
+//!
+//! Credentials come from `OS_CLOUD` or `OS_*`. It is a package of its own to show how little it
+//! brings along: no SQLite, netlink, kube or axum.
+
+use kuryr_core::cluster::{Cluster, Nodes, Spec};
+use kuryr_core::neutron_client::Cloud;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> kuryr_core::Result<()> {
+    let name = format!("example-{}", std::process::id());
+    let cluster = Cluster::new(&Cloud::from_env().await?, &name).await?;
+    let outcome = create_and_scale(&cluster).await;
+    cluster.destroy(&cluster.plan_destroy().await?, |step| println!("{step}")).await?;
+    outcome
+}
+
+async fn create_and_scale(cluster: &Cluster) -> kuryr_core::Result<()> {
+    let mut spec = Spec::default();
+    for workers in [1, 3] {
+        spec.workers = Nodes::Count(workers);
+        let plan = cluster.plan(&spec).await?;
+        let network = cluster.apply(&plan, |step| println!("{step}")).await?;
+        for node in &network.nodes {
+            println!("boot {} on port {} ({})", node.name, node.port, node.address);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,202 @@
+//! `kuryrctl cluster`, run as a user would, and the example of embedding the same.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+use std::ffi::OsStr;
+use std::process::Command;
+
+use lab_support::{Account, Vm, eventually, run, text, unique};
+use neutron_fake::{Calls, FakeCloud};
+use serde_json::{Value, json};
+
+/// Standard output after a success, and standard error either way.
+fn cluster(vars: &[(&str, impl AsRef<OsStr>)], arguments: &[&str]) -> (Option<String>, String) {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_kuryrctl"));
+    command.arg("cluster").args(arguments).env_clear().envs(vars.iter().map(|(k, v)| (k, v)));
+    let (output, text) = (command.output().unwrap(), |bytes| String::from_utf8(bytes).unwrap());
+    (output.status.success().then(|| text(output.stdout)), text(output.stderr))
+}
+
+#[track_caller]
+fn succeed(vars: &[(&str, impl AsRef<OsStr>)], arguments: &[&str]) -> Value {
+    let (result, errors) = cluster(vars, &[arguments, &["--json"]].concat());
+    serde_json::from_str(&result.expect(&errors)).unwrap()
+}
+
+#[tokio::test]
+async fn up_and_down_work_with_defaults_alone_and_show_progress() {
+    let fake = FakeCloud::start().await;
+    let test = move || {
+        let (vars, before) = (fake.account("demo").env(), fake.snapshot());
+        let plan = cluster(&vars, &["up", "prod", "--dry-run"]).0.unwrap();
+        assert!(plan.starts_with("+ network prod-nodes\n"), "{plan}");
+        assert_eq!(fake.count(Calls::writes()), 0);
+
+        let (result, progress) = cluster(&vars, &["up", "prod"]);
+        assert!(result.expect(&progress).contains("--cluster=prod"));
+        assert!(progress.starts_with("[ 1/27] + network prod-nodes\n"), "{progress}");
+        assert_eq!(succeed(&vars, &["up", "prod"])["changes"], 0);
+
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let up = ["up", "prod", "--workers", "4", "--file", file.path().to_str().unwrap()];
+        std::fs::write(&file, "workers: 9\ncontrol_plane: 3\n").unwrap();
+        assert_eq!(succeed(&vars, &up)["nodes"].as_array().unwrap().len(), 7);
+        std::fs::write(&file, "workers: 9\nmasters: 3\n").unwrap();
+        let (_, error) = cluster(&vars, &up);
+        assert!(
+            error.contains(up[5]) && error.contains("`masters`") && error.contains("line 2"),
+            "{error}"
+        );
+
+        assert_eq!(cluster(&vars, &["down", "prod"]).0.unwrap(), "Cluster prod is gone.\n");
+        assert_eq!(fake.snapshot(), before);
+        assert_eq!(succeed(&vars, &["down", "prod"])["changes"], 0);
+    };
+    tokio::task::spawn_blocking(test).await.unwrap();
+}
+
+#[tokio::test]
+async fn the_drivers_accept_the_flags_that_up_prints() {
+    let fake = FakeCloud::start().await;
+    let public =
+        fake.account("admin").create("networks", json!({"router:external": true})).unwrap();
+    let subnet = json!({"network_id": public["id"], "cidr": "203.0.113.0/24", "ip_version": 4});
+    fake.account("admin").create("subnets", subnet).unwrap();
+    let vars = fake.account("demo").env();
+    let up = tokio::task::spawn_blocking(move || succeed(&vars, &["up", "prod"])).await.unwrap();
+    let flags = up["driver_flags"].as_array().unwrap().iter().map(|it| it.as_str().unwrap());
+    assert_eq!(flags.len(), 6);
+    for driver in [env!("CARGO_BIN_EXE_kuryr-controller"), env!("CARGO_BIN_EXE_kuryr-node")] {
+        // The flags are read up to the one that asks for help, and a wrong one ends it first.
+        let output = Command::new(driver).args(flags.clone()).arg("--help").output().unwrap();
+        assert!(output.status.success(), "{driver}: {}", String::from_utf8_lossy(&output.stderr));
+    }
+}
+
+#[test]
+fn the_embedding_example_brings_no_sqlite_netlink_kube_or_axum() {
+    let tree = |package| {
+        run(&[env!("CARGO"), "tree", "--offline", "--edges=no-dev", "--prefix=none", "-p", package])
+    };
+    let (example, drivers) = (tree("embed-cluster"), tree("kuryr-drivers"));
+    assert!(example.contains("\nkuryr-core "), "{example}");
+    for heavy in ["\nlibsqlite3-sys ", "\nnetlink-sys ", "\nkube ", "\naxum "] {
+        assert!(drivers.contains(heavy) && !example.contains(heavy), "{heavy}");
+    }
+}
+
+/// All that the project has.
+fn everything(member: &Account) -> Vec<Vec<Value>> {
+    let kinds = "security-groups networks subnets subnetpools routers ports trunks floatingips \
+        address-groups qos/policies http://127.0.0.1:9876/v2/lbaas/loadbalancers";
+    let list = |kind| member.list(&format!("{kind}?project_id={}", member.project()));
+    kinds.split_whitespace().map(list).collect()
+}
+
+/// Takes a cluster down if its test fails.
+struct Sweeper<'a>(&'a Account, &'a str);
+
+impl Drop for Sweeper<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{:?}", cluster(&self.0.env(), &["down", self.1, "--force"]));
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn as_a_plain_member_a_cluster_works_scales_and_leaves_the_project_as_it_was() {
+    let admin = Account::named("admin");
+    let public =
+        admin.create("network", json!({"name": unique("public-"), "router:external": true}));
+    admin.subnet_on(text(&public, "id"), "198.18.77.0/24", json!({"enable_dhcp": false}));
+    let (member, name) = (Account::in_new_project(), unique("cluster-"));
+    let (vars, _sweeper) = (member.env(), Sweeper(&member, &name));
+    let up = |workers| {
+        succeed(
+            &vars,
+            &["up", &name, "--external-network", text(&public, "id"), "--workers", workers],
+        )
+    };
+
+    // A VM that is not the cluster's, on which its drivers will leave a sub-port and a pair.
+    let own = member.subnet("172.16.0.0/24", json!({}));
+    let vm = member.create("port", json!({"network_id": own["network_id"]}));
+    let trunk = member.create("trunk", json!({"port_id": vm["id"]}));
+    let state = || {
+        let mut all = everything(&member);
+        for resource in all.iter_mut().flatten().map(|it| it.as_object_mut().unwrap()) {
+            resource.retain(|key, _| !["revision_number", "updated_at"].contains(&key.as_str()));
+        }
+        all
+    };
+    let before = state();
+
+    let network = up("2");
+    let (whole, again) = (everything(&member), up("2"));
+    assert_eq!((&again["changes"], &again["nodes"]), (&json!(0), &network["nodes"]));
+    assert_eq!(everything(&member)[..10], whole[..10]);
+    assert!(network["api"]["external"].is_string(), "{network}");
+    assert_eq!(up("1")["changes"], 2);
+
+    reaches_the_api_server(&admin, &member, &network);
+
+    let mark = format!("kuryr/1 cluster={name} host=h instance=kuryr-node");
+    let make = |kind, mut fields: Value| {
+        fields["description"] = mark.as_str().into();
+        member.create(kind, fields)
+    };
+    let pods = &member.get(&format!("subnets/{}", text(&network, "pod_subnet")))["network_id"];
+    let (peers, group) = (make("address_group", json!({})), make("security_group", json!({})));
+    let rule = json!({"security_group_id": group["id"], "direction": "ingress", "remote_address_group_id": peers["id"]});
+    member.create("security_group_rule", rule);
+    for trunk in [text(&trunk, "id"), text(&network["nodes"][1], "trunk")] {
+        let pod = json!({"network_id": pods, "security_groups": [group["id"]]});
+        let pod = make("port", pod);
+        let sub_port =
+            json!({"port_id": pod["id"], "segmentation_type": "vlan", "segmentation_id": 7});
+        member.call(
+            "PUT",
+            &format!("trunks/{trunk}/add_subports"),
+            &json!({"sub_ports": [sub_port]}),
+        );
+        make("floatingip", json!({"floating_network_id": public["id"], "port_id": pod["id"]}));
+    }
+    let reserved =
+        make("port", json!({"network_id": own["network_id"], "device_owner": "compute:kuryr"}));
+    let pair = json!({"ip_address": reserved["fixed_ips"][0]["ip_address"]});
+    member.update("port", text(&vm, "id"), json!({"allowed_address_pairs": [pair]}));
+    make("subnetpool", json!({"name": "kuryr-anchor-x", "prefixes": ["192.0.2.0/32"]}));
+    let namespace = make("network", json!({}));
+    let subnet =
+        member.subnet_on(text(&namespace, "id"), "10.200.0.0/24", json!({"description": mark}));
+    member.route(&json!({"id": network["router"]}), &subnet);
+    let service = json!({"vip_subnet_id": network["service_subnet"], "vip_address": "10.96.0.1", "description": mark});
+    member.create_at("http://127.0.0.1:9876/v2/lbaas/loadbalancers", "loadbalancer", service);
+
+    let (refused, why) = cluster(&vars, &["down", &name]);
+    assert!(refused.is_none() && why.contains("server a-server has port"), "{why}");
+    succeed(&vars, &["down", &name, "--force"]);
+    assert_eq!(state(), before);
+}
+
+/// Plays Nova, and calls the control plane through the load balancer from a worker and from a pod.
+fn reaches_the_api_server(admin: &Account, member: &Account, network: &Value) {
+    let port =
+        |index: usize| member.get(&format!("ports/{}", text(&network["nodes"][index], "port")));
+    let (mut control, worker) = (Vm::boot_on(port(0)), Vm::boot_on(port(1)));
+    let server = json!({"device_owner": "compute:nova", "device_id": "a-server"});
+    admin.update("port", text(worker.port(), "id"), server);
+    control.serve(6443, "the API server");
+
+    let subnet = member.get(&format!("subnets/{}", text(network, "pod_subnet")));
+    let pod = json!({"network_id": subnet["network_id"], "security_groups": [network["pod_security_group"]]});
+    let pod = Vm::boot_on(member.create("port", pod));
+    let vip = text(&network["api"], "internal").strip_suffix(":6443").unwrap();
+    for client in [&worker, &pod] {
+        eventually("the API server answered", || client.fetch(vip, 6443).is_some());
+    }
+    eventually("a node reached a pod", || worker.pings(pod.ip()));
+    member.call("DELETE", &format!("ports/{}", text(pod.port(), "id")), &Value::Null);
+}

@@ -1,0 +1,187 @@
+//! The cluster's resources by role: those known so far, and at the end what the caller gets.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+
+use neutron_client::neutron::{FloatingIp, Port, Router, Subnet};
+use neutron_client::octavia::LoadBalancer;
+use neutron_client::{
+    IpNet, ListenerId, LoadBalancerId, MacAddr, NetworkId, PoolId, PortId, RouterId,
+    SecurityGroupId, SubnetId, TrunkId,
+};
+use serde::Serialize;
+
+use super::step::{Group, Net};
+use crate::{Error, ErrorKind, Result};
+
+/// A cluster's networks as they are: what its servers boot on, and its drivers' configuration.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ClusterNetwork {
+    /// The name that the drivers must mark their resources with.
+    pub cluster: String,
+    /// The control plane, then the workers.
+    pub nodes: Vec<NodePort>,
+    /// The nodes' network.
+    pub node_network: NetworkId,
+    /// The nodes' subnet.
+    pub node_subnet: SubnetId,
+    /// The pods' subnet.
+    pub pod_subnet: SubnetId,
+    /// The Services' subnet.
+    pub service_subnet: SubnetId,
+    /// Kubernetes' service range: the half of that subnet which Neutron never hands out by itself.
+    /// An existing subnet may have no such half.
+    pub service_range: Option<IpNet>,
+    /// The router that joins the three.
+    pub router: RouterId,
+    /// Where the router's gateway is.
+    pub external_network: Option<NetworkId>,
+    /// The group of all nodes.
+    pub node_security_group: SecurityGroupId,
+    /// The further group of the control plane.
+    pub control_plane_security_group: SecurityGroupId,
+    /// The group of pods.
+    pub pod_security_group: SecurityGroupId,
+    /// The API server's load balancer.
+    pub api: Option<ApiEndpoint>,
+}
+
+/// The port that one node's server boots on.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct NodePort {
+    /// The node's name.
+    pub name: String,
+    /// Whether it is behind the API server's load balancer.
+    pub control_plane: bool,
+    /// The port.
+    pub port: PortId,
+    /// Its address on the nodes' subnet.
+    pub address: IpAddr,
+    /// Its MAC address.
+    pub mac: MacAddr,
+    /// The trunk whose parent it is.
+    pub trunk: Option<TrunkId>,
+}
+
+/// Where the API server is reached.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ApiEndpoint {
+    /// The load balancer.
+    pub load_balancer: LoadBalancerId,
+    /// Its own address.
+    pub internal: SocketAddr,
+    /// Its floating IP.
+    pub external: Option<SocketAddr>,
+}
+
+#[cfg(feature = "kubernetes")]
+impl ClusterNetwork {
+    /// The configuration of the cluster's Kubernetes controller and nodes.
+    pub fn kubernetes_config(&self) -> crate::kubernetes::Config {
+        let mut config =
+            crate::kubernetes::Config::new(&self.cluster, [self.pod_subnet.to_string()]);
+        config.service_subnets = vec![self.service_subnet.to_string()];
+        config.router = Some(self.router.to_string());
+        config.external_network = self.external_network.map(|id| id.to_string());
+        config.security_groups = vec![self.pod_security_group.to_string()];
+        config
+    }
+}
+
+/// The planner fills in what exists, and the executor what it makes.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Known {
+    pub nodes: Vec<(String, bool)>,
+    pub api_port: u16,
+    pub networks: BTreeMap<Net, NetworkId>,
+    pub subnets: BTreeMap<Net, Subnet>,
+    pub router: Option<Router>,
+    pub groups: BTreeMap<Group, SecurityGroupId>,
+    pub ports: BTreeMap<String, Port>,
+    pub trunks: BTreeMap<String, TrunkId>,
+    pub balancer: Option<LoadBalancer>,
+    pub listener: Option<ListenerId>,
+    pub pool: Option<PoolId>,
+    pub floating_ip: Option<FloatingIp>,
+}
+
+/// What an earlier step has made, or the cloud has told.
+pub(super) fn need<T>(it: Option<T>, what: &str) -> Result<T> {
+    it.ok_or_else(|| Error::new(ErrorKind::Cloud, format!("the cloud has not given {what}")))
+}
+
+/// The lower half of a subnet.
+pub(super) fn service_range(cidr: IpNet) -> Option<IpNet> {
+    IpNet::new(cidr.network(), cidr.prefix_len() + 1).ok()
+}
+
+impl Known {
+    pub(super) fn subnet(&self, net: Net) -> Result<&Subnet> {
+        need(self.subnets.get(&net), net.key())
+    }
+
+    pub(super) fn group(&self, group: Group) -> Result<SecurityGroupId> {
+        need(self.groups.get(&group).copied(), "a security group")
+    }
+
+    pub(super) fn port(&self, node: &str) -> Result<&Port> {
+        need(self.ports.get(node), "a node's port")
+    }
+
+    pub(super) fn address(&self, node: &str) -> Result<IpAddr> {
+        need(self.port(node)?.address_on(self.subnet(Net::Nodes)?.id), "a node's address")
+    }
+
+    pub(super) fn router(&self) -> Result<&Router> {
+        need(self.router.as_ref(), "the router")
+    }
+
+    pub(super) fn balancer(&self) -> Result<&LoadBalancer> {
+        need(self.balancer.as_ref(), "the load balancer")
+    }
+
+    pub(super) fn describe(&self, cluster: &str) -> Result<ClusterNetwork> {
+        let node = |(name, control_plane): &(String, bool)| {
+            let port = self.port(name)?;
+            Ok(NodePort {
+                name: name.clone(),
+                control_plane: *control_plane,
+                port: port.id,
+                address: self.address(name)?,
+                mac: port.mac_address,
+                trunk: self.trunks.get(name).copied(),
+            })
+        };
+        let api = |balancer: &LoadBalancer| -> Result<_> {
+            let at = |address| SocketAddr::new(address, self.api_port);
+            Ok(ApiEndpoint {
+                load_balancer: balancer.id,
+                internal: at(need(balancer.vip_address, "the load balancer's address")?),
+                external: self.floating_ip.as_ref().map(|it| at(it.floating_ip_address)),
+            })
+        };
+        let (services, router) = (self.subnet(Net::Services)?, self.router()?);
+        let is_left_alone = |range: &IpNet| {
+            services.allocation_pools.iter().all(|pool| !range.contains(&pool.start()))
+                && services.gateway_ip.is_none_or(|gateway| !range.contains(&gateway))
+        };
+        Ok(ClusterNetwork {
+            cluster: cluster.to_owned(),
+            nodes: self.nodes.iter().map(node).collect::<Result<_>>()?,
+            node_network: self.subnet(Net::Nodes)?.network_id,
+            node_subnet: self.subnet(Net::Nodes)?.id,
+            pod_subnet: self.subnet(Net::Pods)?.id,
+            service_subnet: services.id,
+            service_range: service_range(services.cidr).filter(is_left_alone),
+            router: router.id,
+            external_network: router.gateway.as_ref().map(|gateway| gateway.network_id),
+            node_security_group: self.group(Group::Nodes)?,
+            control_plane_security_group: self.group(Group::Control)?,
+            pod_security_group: self.group(Group::Pods)?,
+            api: self.balancer.as_ref().map(api).transpose()?,
+        })
+    }
+}

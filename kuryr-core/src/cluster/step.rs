@@ -1,0 +1,168 @@
+//! What a plan is made of. A step names what an earlier one makes by its role in the cluster.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use neutron_client::neutron::RuleSpec;
+use neutron_client::{
+    AddressGroupId, FloatingIpId, IpNet, ListenerId, LoadBalancerId, NetworkId, PoolId, PortId,
+    QosPolicyId, RouterId, SecurityGroupId, SecurityGroupRuleId, SubnetId, SubnetPoolId, TrunkId,
+};
+use serde::{Serialize, Serializer};
+
+/// One of the three networks, each with its subnet.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Net {
+    Nodes,
+    Pods,
+    Services,
+}
+
+/// One of the three security groups.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Group {
+    Nodes,
+    Control,
+    Pods,
+}
+
+/// The part of the router, and of the load balancer and all that belongs to it.
+pub(super) const ROUTER: &str = "router";
+pub(super) const API: &str = "api";
+
+impl Net {
+    pub(super) const ALL: [Self; 3] = [Self::Nodes, Self::Pods, Self::Services];
+
+    /// A part tells a resource from the cluster's others of its kind. It is stored in the mark.
+    pub(super) fn part(self) -> &'static str {
+        ["nodes", "pods", "services"][self as usize]
+    }
+
+    /// No node's name has a colon.
+    pub(super) fn gateway_part(self) -> String {
+        format!("gateway:{}", self.part())
+    }
+
+    /// Its key in a [`Spec`](super::Spec).
+    pub(super) fn key(self) -> &'static str {
+        ["node_subnet", "pod_subnet", "service_subnet"][self as usize]
+    }
+}
+
+impl Group {
+    pub(super) const ALL: [Self; 3] = [Self::Nodes, Self::Control, Self::Pods];
+
+    pub(super) fn part(self) -> &'static str {
+        ["nodes", "control", "pods"][self as usize]
+    }
+}
+
+/// One change to the cloud. It prints as a line that starts with `+`, `~` or `-`.
+#[derive(Debug, Clone)]
+pub struct Step {
+    pub(super) action: Action,
+    text: String,
+}
+
+#[derive(Debug, Clone)]
+pub(super) enum Action {
+    Network(Net),
+    Subnet {
+        net: Net,
+        cidr: IpNet,
+        nameservers: Vec<IpAddr>,
+    },
+    Nameservers(SubnetId, Vec<IpAddr>),
+    Router {
+        external: Option<NetworkId>,
+    },
+    Gateway(Option<NetworkId>),
+    /// A router's interface is made from a port, because only that can carry the mark.
+    Interface(Net),
+    Group(Group),
+    Rules(Group, Vec<RuleSpec>),
+    Port {
+        node: String,
+        groups: Vec<Group>,
+    },
+    Regroup {
+        node: String,
+        groups: Vec<Group>,
+        others: Vec<SecurityGroupId>,
+    },
+    Trunk(String),
+    Balancer {
+        provider: Option<String>,
+    },
+    Api(ApiAction),
+    Remove(Removal),
+}
+
+/// A change to what the API server's load balancer has.
+#[derive(Debug, Clone)]
+pub(super) enum ApiAction {
+    Listener(u16),
+    Pool,
+    Monitor,
+    Members { nodes: Vec<String>, port: u16 },
+    FloatingIp(NetworkId),
+    Associate,
+}
+
+#[derive(Debug, Clone)]
+pub(super) enum Removal {
+    FloatingIp(FloatingIpId),
+    Pool(LoadBalancerId, PoolId),
+    Listener(LoadBalancerId, ListenerId),
+    Balancer(LoadBalancerId),
+    Pairs(PortId, Vec<IpNet>),
+    SubPorts(TrunkId, Vec<PortId>),
+    Trunk(TrunkId),
+    Port(PortId),
+    Interface(RouterId, PortId),
+    Router(RouterId),
+    Subnet(SubnetId),
+    Network(NetworkId),
+    SubnetPool(SubnetPoolId),
+    Rule(SecurityGroupRuleId),
+    Group(SecurityGroupId),
+    AddressGroup(AddressGroupId),
+    QosPolicy(QosPolicyId),
+}
+
+impl Step {
+    pub(super) fn new(action: Action, text: impl fmt::Display) -> Self {
+        // Names come from the cloud, and go to a terminal.
+        Self { action, text: text.to_string().replace(char::is_control, " ") }
+    }
+
+    /// Whether this step takes something away.
+    pub fn is_removal(&self) -> bool {
+        matches!(self.action, Action::Remove(_))
+    }
+
+    /// Whether the two may run at once. Those that change one router or one tree take turns.
+    pub(super) fn runs_beside(&self, next: &Self) -> bool {
+        use std::mem::discriminant;
+        match (&self.action, &next.action) {
+            (Action::Interface(_) | Action::Api(_), _) => false,
+            (Action::Remove(Removal::Interface(..)), _) => false,
+            (Action::Remove(one), Action::Remove(other)) => {
+                discriminant(one) == discriminant(other)
+            }
+            (one, other) => discriminant(one) == discriminant(other),
+        }
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+impl Serialize for Step {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.text)
+    }
+}
