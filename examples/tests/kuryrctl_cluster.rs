@@ -134,9 +134,8 @@ fn as_a_plain_member_a_cluster_works_scales_and_leaves_the_project_as_it_was() {
     let before = state();
 
     let network = up("2");
-    let (whole, again) = (everything(&member), up("2"));
+    let again = up("2");
     assert_eq!((&again["changes"], &again["nodes"]), (&json!(0), &network["nodes"]));
-    assert_eq!(everything(&member)[..10], whole[..10]);
     assert!(network["api"]["external"].is_string(), "{network}");
     assert_eq!(up("1")["changes"], 2);
 

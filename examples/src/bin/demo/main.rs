@@ -64,8 +64,18 @@ async fn on_a_cloud(name: &str, flags: &Flags) -> Result<()> {
         None => format!("unix:{}", run_dir.join("db.sock").display()).parse()?,
     };
     let is_root = rustix::process::geteuid().is_root();
+    cloud.login().await?;
     println!("Using the cloud {name:?}.");
+    tokio::spawn(quit_at_the_second_ctrl_c());
     tour::run(&cloud, &host, is_root.then(|| Binders::new().with(Ovs::new(ovsdb)))).await
+}
+
+/// The first one starts the clean-up, which takes as long as the cloud does.
+async fn quit_at_the_second_ctrl_c() -> std::io::Result<()> {
+    tokio::signal::ctrl_c().await?;
+    eprintln!("\nCleaning up. Press Ctrl-C again to quit without.");
+    tokio::signal::ctrl_c().await?;
+    std::process::exit(130)
 }
 
 fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
