@@ -146,8 +146,11 @@ impl Spec {
             [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
         };
         let text = text.ok_or_else(|| Error::invalid("the text is neither UTF-8 nor UTF-16"))?;
-        let spec: Self =
-            yaml_serde::from_str(&text).map_err(|it| Error::invalid(it.to_string()))?;
+        let spec: Self = yaml_serde::from_str(&text).map_err(|error| {
+            // The parser leaves out the place if that is the very start.
+            let is_at_start = error.location().is_some_and(|it| it.index() == 0);
+            Error::invalid(format!("{error}{}", if is_at_start { " at line 1" } else { "" }))
+        })?;
         spec.check().map(|()| spec)
     }
 
