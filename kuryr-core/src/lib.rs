@@ -9,7 +9,6 @@
 //! | `policy` | `policies` | Kubernetes' NetworkPolicy as security groups |
 //! | `kubernetes` | `kubernetes`, `kubernetes-node` | A Kubernetes cluster's controller, and its nodes' part |
 //! | `service` | `services` | Kubernetes Services as Octavia load balancers |
-//! | `kubernetes` | `kubernetes` | The controller of a Kubernetes cluster |
 //! | `cluster` | `cluster` | A cluster's networks from one description |
 //!
 //! The crate starts no runtime and spawns no task: background work is a future for the caller to

@@ -88,7 +88,7 @@ impl Cluster {
                 match running.next().await {
                     Some((_, Ok(it))) => made.push(it),
                     Some((step, Err(error))) => {
-                        must_stop |= !step.is_removal() || error.is_transient();
+                        must_stop |= step.is_needed_by_the_rest() || error.is_transient();
                         failures.push((step, error));
                     }
                     None => break,

@@ -141,6 +141,12 @@ impl Step {
         matches!(self.action, Action::Remove(_))
     }
 
+    /// Whether nothing may follow if this fails. An address pair has no mark: only the port that
+    /// reserves its address shows whose it is, so that port must outlast it.
+    pub(super) fn is_needed_by_the_rest(&self) -> bool {
+        !self.is_removal() || matches!(self.action, Action::Remove(Removal::Pairs(..)))
+    }
+
     /// Whether the two may run at once. Those that change one router or one tree take turns.
     pub(super) fn runs_beside(&self, next: &Self) -> bool {
         use std::mem::discriminant;
