@@ -108,8 +108,11 @@ impl Drop for Sweeper<'_> {
 #[ignore = "needs the lab"]
 fn as_a_plain_member_a_cluster_works_scales_and_leaves_the_project_as_it_was() {
     let admin = Account::named("admin");
-    let public =
-        admin.create("network", json!({"name": unique("public-"), "router:external": true}));
+    // With a gateway on a tunnelled network, OVN does not carry traffic between the subnets.
+    let mut public = json!({"name": unique("public-"), "router:external": true});
+    public["provider:network_type"] = "vlan".into();
+    public["provider:physical_network"] = "physnet1".into();
+    let public = admin.create("network", public);
     admin.subnet_on(text(&public, "id"), "198.18.77.0/24", json!({"enable_dhcp": false}));
     let (member, name) = (Account::in_new_project(), unique("cluster-"));
     let (vars, _sweeper) = (member.env(), Sweeper(&member, &name));
@@ -128,6 +131,9 @@ fn as_a_plain_member_a_cluster_works_scales_and_leaves_the_project_as_it_was() {
         let mut all = everything(&member);
         for resource in all.iter_mut().flatten().map(|it| it.as_object_mut().unwrap()) {
             resource.retain(|key, _| !["revision_number", "updated_at"].contains(&key.as_str()));
+            if let Some(Value::Array(rules)) = resource.get_mut("security_group_rules") {
+                rules.sort_by_key(|rule| text(rule, "id").to_owned());
+            }
         }
         all
     };
