@@ -101,13 +101,11 @@ impl PortFlags {
 }
 
 /// This machine's name.
-/// This machine's name, which is usually also its name in Neutron.
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
 /// Runs a daemon on one thread, with logs on standard error.
-/// Runs a daemon on one thread, with logs on standard error as `RUST_LOG` says.
 pub fn main(daemon: impl Future<Output = Result<()>>) -> ExitCode {
     // A daemon that has lost a task would look healthy and do nothing. A crash is always safe.
     std::panic::set_hook(Box::new(|panic| {

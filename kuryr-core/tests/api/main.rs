@@ -2,8 +2,8 @@
 
 #![allow(unreachable_pub, clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
-mod cni;
 mod cluster;
+mod cni;
 mod docker;
 mod journal;
 mod kubernetes;

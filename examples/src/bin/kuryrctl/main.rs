@@ -1,7 +1,7 @@
 //! The operator's tool. Each subcommand is a module with its `Args` or `Command` and a `run`.
 
-mod daemons;
 mod cluster;
+mod daemons;
 mod doctor;
 mod plan;
 mod ports;
