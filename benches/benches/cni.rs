@@ -11,7 +11,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use lab_support::{Account, CniNode, Sandbox, eventually, stock_plugin};
+use lab_support::{Account, CniNode, Daemon, Sandbox, StubKube, eventually, stock_plugin, text};
 use neutron_fake::FakeCloud;
 use serde_json::{Value, json};
 use vif_binding::Netns;
@@ -128,9 +128,63 @@ fn on_fake(program: &Path, rounds: usize, many: usize) -> Result<()> {
     by_turns(&mut sides, rounds)?;
     let what = format!("fake: ADD with {many} attached, beside {}", many / 10);
     row(&what, [&sides[0].adds, &sides[1].adds], "no growth");
-    let (what, memory) = (format!("fake: peak memory with {many}"), full.daemon.peak_memory());
-    println!("{what:44} {:7.1} MiB{:20}under 40 MiB", memory as f64 / 1024.0, "");
+    memory_row(&format!("fake: peak memory with {many}"), &full.daemon);
     Ok(())
+}
+
+/// A pod as an API server would send it: most of its bulk is of no use to a node.
+fn pod(index: usize) -> Value {
+    let env = (0..30).map(|n| json!({"name": format!("SETTING_{n}"), "value": "x".repeat(60)}));
+    let probe = json!({"httpGet": {"port": 8000, "path": "/healthz"}});
+    let container = json!({
+        "name": "web", "image": "registry.example/web:1", "env": env.collect::<Vec<_>>(),
+        "ports": [{"containerPort": 8000}], "readinessProbe": probe, "livenessProbe": probe,
+    });
+    let spec = json!({"nodeName": "node", "containers": [container, container]});
+    let annotations = json!({"kubectl.kubernetes.io/last-applied-configuration": spec.to_string()});
+    let labels = json!({"app": format!("web-{}", index / 5), "tier": "front"});
+    json!({"metadata": {"labels": labels, "annotations": annotations}, "spec": spec})
+}
+
+/// The daemon's memory as a Kubernetes node, with its watches and its own port.
+fn on_kubernetes(program: &Path, many: usize) -> Result<()> {
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    let (fake, kube) = (runtime.block_on(FakeCloud::start()), StubKube::start());
+    let (demo, directory) = (fake.account("demo"), tempfile::tempdir()?);
+    let network = demo.create("networks", json!({}))?["id"].take();
+    let fields =
+        json!({"name": "pods", "network_id": network, "cidr": "10.59.0.0/20", "ip_version": 4});
+    demo.create("subnets", fields)?;
+    kube.put("nodes/node", json!({}));
+    kube.put("namespaces/shop", json!({}));
+
+    let socket = directory.path().join("cni.sock");
+    let mut command = Command::new(program);
+    command.env_clear().envs(fake.account("admin").env()).env("KUBECONFIG", kube.kubeconfig());
+    command.env("KURYR_CONTROL_DIR", directory.path().join("control"));
+    command.args(["--cluster", "bench", "--pod-subnet", "pods", "--node-name", "node"]);
+    command.args(["--host", FakeCloud::HOST, "--socket"]).arg(&socket);
+    command.arg("--state-dir").arg(directory.path().join("state"));
+    let mut daemon = Daemon::spawn(&mut command, directory.path().join("log"));
+    daemon.wait_until("the node listened", || socket.exists());
+
+    let config = json!({"cniVersion": "1.0.0", "name": "kuryr", "socket": socket});
+    let start = |index| {
+        let (pod, mut sandbox) =
+            (kube.put(&format!("pods/shop/web-{index}"), pod(index)), Sandbox::create());
+        let uid = text(&pod["metadata"], "uid");
+        sandbox.args = format!("K8S_POD_NAMESPACE=shop;K8S_POD_NAME=web-{index};K8S_POD_UID={uid}");
+        let added = sandbox.cni(&program.with_file_name("kuryr-cni"), "ADD", "eth0", &config);
+        added.map(|_| sandbox).map_err(|error| anyhow!("ADD: {error}"))
+    };
+    let _running = (0..many).map(start).collect::<Result<Vec<_>>>()?;
+    memory_row(&format!("Kubernetes: peak memory with {many} pods"), &daemon);
+    Ok(())
+}
+
+fn memory_row(what: &str, daemon: &Daemon) {
+    println!("{what:44} {:7.1} MiB{:20}under 40 MiB", daemon.peak_memory() as f64 / 1024.0, "");
 }
 
 /// Builds the programs in this benchmark's own profile, and gives the path of `kuryr-node`.
@@ -162,5 +216,6 @@ fn main() -> Result<()> {
             rounds,
         )?;
     }
+    Netns::create()?.run(|| on_kubernetes(&program, many))??;
     Netns::create()?.run(|| on_fake(&program, rounds, many))?
 }
