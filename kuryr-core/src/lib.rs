@@ -80,6 +80,9 @@ pub use vif_binding;
 /// port is not reused, and is deleted only when the tag has gone.
 const HOLD_TAG: &str = "kuryr-hold:";
 
+/// Starts the instance name of the owner of a Kubernetes node's own port.
+const NODE_PORT_INSTANCE: &str = "node-port.";
+
 /// Sixteen random hex digits. They come from the system, so that two hosts never share a seed.
 fn token() -> String {
     let (high, low) = uuid::Uuid::new_v4().as_u64_pair();

@@ -17,8 +17,7 @@ pub(super) const NAMESPACE_NETWORK: &str = "kuryr/namespace-network";
 
 /// Starts the instance name of a node's daemon, which goes on with the Node's name.
 pub(super) const NODE_INSTANCE: &str = "node.";
-/// Likewise, for the owner of a node's own port.
-pub(super) const NODE_PORT_INSTANCE: &str = "node-port.";
+pub(super) const NODE_PORT_INSTANCE: &str = crate::NODE_PORT_INSTANCE;
 
 /// The owner of the networks that namespaces have to themselves.
 pub(super) fn namespaces(cluster: &str) -> Result<Owner> {

@@ -12,7 +12,7 @@ use neutron_client::neutron::{Port, PortFilter};
 use neutron_types::{PortId, SubnetId};
 
 use super::{Observed, Plan, ServiceName, Services, Wanted};
-use crate::{HOLD_TAG, Owner, Result};
+use crate::{HOLD_TAG, NODE_PORT_INSTANCE, Owner, Result};
 
 /// The ports of a Service's pods.
 #[derive(Debug, Clone, Default)]
@@ -76,7 +76,8 @@ impl Services {
         ServiceName::new(namespace, name).ok()
     }
 
-    /// Only ports that this cluster made are ever tagged.
+    /// Only ports that this cluster made are ever tagged, and never a node's own: that stays an
+    /// endpoint while it is replaced, so its hold would never be lifted.
     pub(super) async fn pod_ports(&self, wanted: &Wanted) -> Result<PodPorts> {
         let (api, tag) = (self.neutron.ports(), self.hold_tag(&wanted.service));
         let mut held = api.list_all(&PortFilter::new().tag(&tag)).await?;
@@ -88,8 +89,10 @@ impl Services {
             api.list_all(&PortFilter::new().ip_addresses(others.iter().map(|it| it.1))).await?;
         loose.retain(|port| {
             addresses(port).any(|it| others.contains(&it))
-                && Owner::from_mark(&port.description)
-                    .is_some_and(|it| it.cluster() == self.owner.cluster())
+                && Owner::from_mark(&port.description).is_some_and(|it| {
+                    it.cluster() == self.owner.cluster()
+                        && !it.instance().starts_with(NODE_PORT_INSTANCE)
+                })
         });
         Ok(PodPorts { held, loose: loose.iter().map(|port| port.id).collect() })
     }

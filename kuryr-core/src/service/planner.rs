@@ -204,7 +204,7 @@ impl<'a> Planner<'a> {
     }
 }
 
-/// Removals come first, since a listener's port must be free before it is added again.
+/// Removals come before additions, since a listener's port must be free before it is added again.
 fn listener_changes(balancer: &Balancer, tree: &LoadBalancerTree) -> Vec<Change> {
     let is_sound = |status: &ProvisioningStatus| *status != ProvisioningStatus::Error;
     let mut listeners: Vec<_> = tree.listeners.iter().map(|it| &it.listener).collect();
@@ -235,7 +235,10 @@ fn listener_changes(balancer: &Balancer, tree: &LoadBalancerTree) -> Vec<Change>
     let listeners = listeners
         .iter()
         .map(|it| Change::RemoveListener(it.id, format!("{}/{}", it.protocol, it.protocol_port)));
-    pools.chain(listeners).chain(changes).collect()
+    let mut all: Vec<_> = pools.chain(listeners).chain(changes).collect();
+    // A port that cannot be added, for lack of quota say, must not leave the others with dead members.
+    all.sort_by_key(|it| !matches!(it, Change::RemoveMonitor(..) | Change::SetMembers { .. }));
+    all
 }
 
 fn pool_changes(wanted: &Listener, held: &PoolTree) -> Vec<Change> {

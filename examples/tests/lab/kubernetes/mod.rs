@@ -3,6 +3,7 @@
 mod choices;
 mod pods;
 mod policies;
+mod services;
 
 use lab_support::{Kube, Programs};
 

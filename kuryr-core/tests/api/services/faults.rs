@@ -139,6 +139,17 @@ async fn a_crash_at_any_write_is_finished_or_undone_by_the_next_run() {
 }
 
 #[tokio::test]
+async fn a_port_that_cannot_be_added_does_not_keep_members_from_changing() {
+    let cluster = Cluster::new().await;
+    let services = cluster.services().await;
+    Web::on(&[13]).apply(&services).await;
+    cluster.world.fake.on("POST /v2/lbaas/listeners").inject(Fault::Fail(403));
+    let ports = json!([{"name": "new", "port": 79}, {"name": "http", "port": 80}]);
+    Web::on(&[11, 12]).spec("ports", ports).try_on(&services).await.unwrap_err();
+    assert_eq!(cluster.routes(), served());
+}
+
+#[tokio::test]
 async fn a_lost_reply_makes_nothing_twice() {
     for write in 1..=4 {
         let cluster = Cluster::new().await;

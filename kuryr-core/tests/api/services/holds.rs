@@ -53,6 +53,17 @@ async fn a_hold_that_outlived_its_load_balancer_is_found_and_lifted() {
 }
 
 #[tokio::test]
+async fn a_nodes_own_port_is_never_tagged() {
+    let cluster = Cluster::new().await;
+    let mark = Owner::daemon("test", "host", "node-port.host").unwrap().mark();
+    let fixed_ips = json!([{"ip_address": "10.0.0.11"}]);
+    let fields = json!({"network_id": cluster.pods["network_id"], "description": mark, "fixed_ips": fixed_ips});
+    let port = cluster.world.demo.create("ports", fields).unwrap();
+    Web::on(&[11]).apply(&cluster.services().await).await;
+    assert_eq!(tags(&cluster, id(&port).parse().unwrap()), Some(json!([])));
+}
+
+#[tokio::test]
 async fn a_port_that_the_cluster_did_not_make_is_never_tagged() {
     let cluster = Cluster::new().await;
     let (_ports, port, web) = pod(&cluster).await;

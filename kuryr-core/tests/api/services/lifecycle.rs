@@ -152,6 +152,16 @@ async fn a_service_range_that_neutron_could_draw_on_is_refused_at_the_start() {
 }
 
 #[tokio::test]
+async fn a_family_without_a_service_subnet_is_left_out() {
+    let cluster = Cluster::new().await;
+    let settings = Settings::new(["services"]).service_ranges(["fd00:96::/112".parse().unwrap()]);
+    let services = cluster.connect("test", settings).await.unwrap();
+    let web = Web::on(&[11]).spec("clusterIPs", ["fd00:96::7", "10.96.0.7"]);
+    assert_eq!(reasons(&web.apply(&services).await), ["NoServiceSubnet"]);
+    assert_eq!(cluster.routes(), routes(&[("10.96.0.7:80", &["10.0.0.11:8080"])]));
+}
+
+#[tokio::test]
 async fn a_cloud_without_dns_gets_no_names() {
     let cluster = Cluster::new().await;
     cluster.world.fake.remove_extension("dns-integration");
