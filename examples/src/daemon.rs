@@ -14,7 +14,7 @@ use anyhow::Result;
 use kuryr_core::Owner;
 use kuryr_core::journal::SqliteJournal;
 use kuryr_core::ports::{Ports, Settings};
-use kuryr_core::source::{HostPorts, PortSource};
+use kuryr_core::source::PortSource;
 use neutron_client::Cloud;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{info, warn};
@@ -22,6 +22,7 @@ use vif_binding::{Binders, Exec, Ovs, OvsdbEndpoint};
 
 pub use self::metrics::Page;
 pub use self::monitor::{MonitorFlags, Monitored};
+use crate::mode::ModeFlags;
 
 /// Where Open vSwitch's packages put its database's socket.
 pub const DEFAULT_OVSDB: &str = "unix:/run/openvswitch/db.sock";
@@ -51,6 +52,10 @@ pub struct PortFlags {
     /// Ports to keep ready in each pool; 0 turns pools off
     #[arg(long, value_name = "N", default_value_t = Settings::DEFAULT_WARM)]
     pub warm: usize,
+
+    /// Whether this is a host or a VM.
+    #[command(flatten)]
+    pub mode: ModeFlags,
 
     /// A vendor's binding script, named after the vif_type that it plugs. Repeatable
     #[arg(long = "binding-script", value_name = "PATH")]
@@ -82,15 +87,14 @@ impl PortFlags {
 
     /// The daemon's ports, as its journal left them.
     pub async fn open(&self, cloud: &Cloud, owner: &Owner, settings: Settings) -> Result<Ports> {
-        let source = HostPorts::new(cloud.neutron()?, owner.clone())?;
-        let source = self.active_within.into_iter().fold(source, HostPorts::active_within);
+        let source = self.mode.source(cloud.neutron()?, owner.clone(), self.active_within).await?;
         self.open_with(source, owner, settings).await
     }
 
     /// The same, from a source of the caller's choice.
     pub async fn open_with(
         &self,
-        source: impl PortSource + 'static,
+        source: impl Into<Box<dyn PortSource>>,
         owner: &Owner,
         settings: Settings,
     ) -> Result<Ports> {

@@ -7,3 +7,4 @@ mod docker;
 mod kubernetes;
 mod load_balancers;
 mod security_groups;
+mod nested;

@@ -52,6 +52,8 @@ impl Engine {
         // Docker fails the call if it is told anything that it said itself.
         Ok(match call.interface.mac_address {
             Some(_) => json!({}),
+            // An ipvlan link keeps its parent's MAC, and the kernel refuses it any other.
+            None if lease.port.vif.vif_type == "ipvlan" => json!({}),
             None => json!({"Interface": {"MacAddress": lease.port.mac}}),
         })
     }

@@ -84,14 +84,14 @@ pub struct PoolStatus {
 impl Ports {
     /// Carries on from what `journal` holds. This makes no request, so it works in an outage.
     pub async fn open(
-        source: impl PortSource + 'static,
+        source: impl Into<Box<dyn PortSource>>,
         binder: impl Binder + 'static,
         journal: impl Journal + 'static,
         settings: Settings,
     ) -> Result<Self> {
         let records = journal::load_all(&journal).await?;
         Ok(Self(Arc::new(Shared {
-            source: Box::new(source),
+            source: source.into(),
             binder: Box::new(binder),
             journal: Arc::new(journal),
             table: watch::Sender::new(Table::resume(settings.clone(), records, Instant::now())),

@@ -120,6 +120,11 @@ impl MarkedPorts {
         }) {
             return Ok(false);
         }
+        self.is_untied(port).await
+    }
+
+    /// Whether no floating IP and no forwarding leads to the port.
+    pub(super) async fn is_untied(&self, port: &SourcedPort) -> Result<bool> {
         // Neither shows on the port itself, and both must be in the port's project.
         let in_project =
             port.project.iter().fold(FloatingIpFilter::new(), FloatingIpFilter::project);
@@ -183,7 +188,7 @@ impl MarkedPorts {
     }
 }
 
-fn hold_on(port: &Port) -> Option<&String> {
+pub(super) fn hold_on(port: &Port) -> Option<&String> {
     port.tags.iter().find(|tag| tag.starts_with(HOLD_TAG))
 }
 

@@ -1,6 +1,7 @@
 //! How a port is made, when it is ready, and whether it can be pooled.
 //!
-//! [`HostPorts`] binds ports to the host that the daemon runs on.
+//! [`HostPorts`] binds ports to the host that the daemon runs on. Inside a VM, [`TrunkPorts`] and
+//! [`PairPorts`] need no more than a member's role.
 
 mod addresses;
 mod borrowed;
@@ -8,6 +9,7 @@ mod floating;
 mod host;
 mod kept;
 mod marked;
+mod nested;
 
 use std::fmt::{self, Debug};
 use std::net::IpAddr;
@@ -15,6 +17,7 @@ use std::net::IpAddr;
 use async_trait::async_trait;
 pub use host::HostPorts;
 pub use kept::KeptPorts;
+pub use nested::{PairPorts, Parent, TrunkPorts};
 use neutron_client::neutron::{IpProtocol, PortRange};
 use neutron_client::{MacAddr, NetworkId, PortId, ProjectId, SecurityGroupId};
 use serde::{Deserialize, Serialize};
@@ -58,6 +61,12 @@ pub trait PortSource: Debug + Send + Sync {
 
     /// Every port that has this daemon's mark.
     async fn list(&self) -> Result<Vec<SourcedPort>>;
+}
+
+impl<S: PortSource + 'static> From<S> for Box<dyn PortSource> {
+    fn from(source: S) -> Self {
+        Box::new(source)
+    }
 }
 
 /// The port that a source is asked for.

@@ -9,6 +9,7 @@ mod journal;
 mod kubernetes;
 mod kubernetes_rules;
 mod policy;
+mod nested;
 mod pools;
 mod ports;
 mod recovery;

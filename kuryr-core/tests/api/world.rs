@@ -45,7 +45,8 @@ impl Kernel {
 #[async_trait]
 impl Binder for Kernel {
     fn plan(&self, vif: &Vif) -> vif_binding::Result<Plugged> {
-        if vif.vif_type != "bridge" {
+        let is_stacked = vif.parent.is_some() && (vif.vif_type == "vlan") == vif.vlan.is_some();
+        if vif.vif_type != "bridge" && !is_stacked {
             return Err(vif_binding::Error::unsupported(vif));
         }
         Ok(Plugged::new("test", vif).with_link(format!("t_c{:.11}", vif.port).parse()?))
@@ -85,6 +86,7 @@ pub struct World {
     pub owner: Owner,
     pub kernel: Arc<Kernel>,
     pub journal: MemoryJournal,
+    pub vm: Option<crate::nested::Vm>,
 }
 
 impl World {
@@ -113,6 +115,7 @@ impl World {
             owner: Owner::daemon("test", host, "kuryr").unwrap(),
             kernel: Arc::new(kernel),
             journal: MemoryJournal::new(),
+            vm: None,
         }
     }
 
@@ -155,7 +158,12 @@ impl World {
     }
 
     pub async fn open(&self, settings: Settings) -> Ports {
-        let source = HostPorts::new(self.cloud.neutron().unwrap(), self.owner.clone()).unwrap();
+        let source = match &self.vm {
+            Some(vm) => vm.source(self),
+            None => {
+                HostPorts::new(self.cloud.neutron().unwrap(), self.owner.clone()).unwrap().into()
+            }
+        };
         Ports::open(source, self.kernel.clone(), self.journal.clone(), settings).await.unwrap()
     }
 

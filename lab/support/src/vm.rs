@@ -108,8 +108,13 @@ impl Vm {
         run(&[&["nsenter", &self.enter()], command].concat())
     }
 
+    /// The path of its network namespace.
+    pub fn netns(&self) -> String {
+        format!("/run/netns/{}", self.netns)
+    }
+
     fn enter(&self) -> String {
-        format!("--net=/run/netns/{}", self.netns)
+        format!("--net={}", self.netns())
     }
 
     /// Answers every HTTP request to `port` with `page`.

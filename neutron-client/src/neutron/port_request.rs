@@ -183,6 +183,8 @@ filter! {
         device_owners as "device_owner"([text]);
         /// With this Ethernet address.
         mac_address(MacAddr);
+        /// With any of these Ethernet addresses. None matches nothing.
+        mac_addresses as "mac_address"([MacAddr]);
         /// In this state.
         status(Status);
         /// Switched on, or off.

@@ -30,6 +30,7 @@ pub(crate) struct Conf {
 /// Every option takes effect, or is reported as having none, or is an error.
 pub(crate) fn read(files: &[PathBuf], mut driver: Config, ports: &mut PortFlags) -> Result<Conf> {
     let ini = Ini::read_all(files)?;
+    ports.mode.read_conf(&ini)?;
     let mut login = Vec::new();
     for section in ini.sections() {
         for entry in section.entries().filter(|entry| section.get(entry.key()).is_some()) {
@@ -52,11 +53,8 @@ pub(crate) fn read(files: &[PathBuf], mut driver: Config, ports: &mut PortFlags)
                     driver = driver.inherited_pool_prefix(entry.line()?)
                 }
                 ("default", "bindir") => ports.scripts.extend(vendor_scripts(entry)?),
-                ("default", "default_port_driver") | ("binding", "default_driver" | "driver") => {
-                    if entry.line()?.rsplit('.').next() != Some("veth") {
-                        return Err(entry.error("only the veth driver is supported").into());
-                    }
-                }
+                ("default", "default_port_driver") => {}
+                ("binding", "default_driver" | "driver" | "link_iface") => {}
                 ("binding", "veth_dst_prefix") => driver = driver.interface_prefix(entry.line()?),
                 ("neutron", "enable_dhcp") => driver = driver.enable_dhcp(entry.boolean()?),
                 ("neutron", "default_subnetpool_v4") => {

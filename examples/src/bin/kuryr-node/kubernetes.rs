@@ -9,6 +9,7 @@ use kuryr_core::ports::{Ports, Settings};
 use kuryr_core::source::{HostPorts, KeptPorts};
 use kuryr_drivers::cluster::ClusterFlags;
 use kuryr_drivers::daemon::PortFlags;
+use kuryr_drivers::mode::Mode;
 use neutron_client::Cloud;
 
 #[derive(Debug, clap::Args)]
@@ -56,11 +57,26 @@ impl KubernetesFlags {
         let host = flags.host.as_ref().unwrap_or(&host_name);
         let owner = NodeAgent::owner(&flags.cluster, host, &node)?;
 
-        let source = KeptPorts::new(HostPorts::new(cloud.neutron()?, owner.clone())?)?;
-        let ports = flags.open_with(source, &owner, settings).await?;
+        let is_vm = flags.mode.is_nested()?;
+        let ports = if is_vm {
+            ensure!(
+                flags.mode.mode == Some(Mode::Vlan),
+                "pods have security groups of their own, which in a VM takes --mode vlan"
+            );
+            ensure!(self.node_ip.is_empty(), "a VM reaches pods by its router: drop --node-ip");
+            flags.open(cloud, &owner, settings).await?
+        } else {
+            let source = KeptPorts::new(HostPorts::new(cloud.neutron()?, owner.clone())?)?;
+            flags.open_with(source, &owner, settings).await?
+        };
         let (api, config) = (ApiServer::from_env().await?, self.layout.config(&flags.cluster));
         let agent = NodeAgent::open(api, cloud, ports.clone(), config, &node).await?;
         let own_port = OwnPort::new(&agent, host, flags.binders()?)?.node_addresses(self.node_ip);
-        Ok(Member { owner, ports, agent, own_port: (!self.no_node_port).then_some(own_port) })
+        Ok(Member {
+            owner,
+            ports,
+            agent,
+            own_port: (!self.no_node_port && !is_vm).then_some(own_port),
+        })
     }
 }

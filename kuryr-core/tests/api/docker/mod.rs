@@ -217,7 +217,8 @@ impl Engine {
         let given = created["Interface"]["MacAddress"].as_str();
         assert_eq!(
             given.is_some(),
-            flags.one("--mac-address").is_empty(),
+            flags.one("--mac-address").is_empty()
+                && self.world.vm.as_ref().is_none_or(|vm| vm.mode != "ipvlan"),
             "Docker would roll back"
         );
         container.mac = given.unwrap_or(flags.one("--mac-address")).into();

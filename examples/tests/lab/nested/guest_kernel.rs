@@ -1,0 +1,178 @@
+//! The programs inside a real VM, with traffic. Booting is dear, so one guest serves every mode.
+
+use lab_support::{Account, Vm, eventually, text, unique};
+use serde_json::{Value, json};
+
+use super::bound_port;
+use super::guest::Guest;
+
+const DOCKER: &str = "/usr/bin/docker";
+
+struct Scene<'a> {
+    demo: &'a Account,
+    guest: &'a Guest,
+    /// The VM's port.
+    parent: &'a Value,
+    /// The host name in the daemons' marks.
+    host: String,
+}
+
+impl Scene<'_> {
+    /// Starts a daemon, which has to find the VM's interface and port by itself.
+    fn start(&self, program: &str, name: &str, socket: &str, flags: &str) {
+        let host = &self.host;
+        self.guest.run(&format!(
+            "{program} --name {name} --host {host} --state-dir /run/{name} {flags} &>/run/{name}.log &
+             until [ -S {socket} ]; do kill -0 $!; sleep 0.5; done"
+        ));
+    }
+
+    /// Starts `kuryr-node`. Gives its network configuration.
+    fn node(&self, mode: &str, subnet: &Value) -> Value {
+        let (name, socket) = (format!("cni-{mode}"), format!("/run/cni-{mode}.sock"));
+        let flags = format!("--mode {mode} --warm 0 --socket {socket}");
+        self.start(env!("CARGO_BIN_EXE_kuryr-node"), &name, &socket, &flags);
+        json!({"cniVersion": "1.0.0", "name": name, "type": "kuryr-cni", "socket": socket, "subnet": subnet["id"]})
+    }
+
+    fn cni(&self, command: &str, netns: &str, config: &Value) -> String {
+        self.guest.run(&format!(
+            "CNI_COMMAND={command} CNI_CONTAINERID={netns} CNI_NETNS=/run/netns/{netns} \
+             CNI_IFNAME=eth0 CNI_PATH=/none {} <<<'{config}'",
+            env!("CARGO_BIN_EXE_kuryr-cni")
+        ))
+    }
+
+    /// Adds a new namespace to the network, and CHECKs it. Gives its port.
+    fn add(&self, netns: &str, config: &Value, subnet: &Value) -> Value {
+        self.guest.run(&format!("ip netns add {netns}"));
+        let mut config = config.clone();
+        config["prevResult"] = serde_json::from_str(&self.cni("ADD", netns, &config)).unwrap();
+        self.cni("CHECK", netns, &config);
+        let ip = text(&config["prevResult"]["ips"][0], "address").split_once('/').unwrap().0;
+        let network = text(subnet, "network_id");
+        self.demo.list(&format!("ports?network_id={network}&fixed_ips=ip_address={ip}")).remove(0)
+    }
+
+    fn reaches(&self, netns: &str, outside: &Vm) -> bool {
+        let fetch = format!("timeout 10 busybox wget -qO- http://{}/", outside.ip());
+        self.guest.attempt(&format!("ip netns exec {netns} {fetch}")).as_deref() == Ok("outside")
+    }
+
+    fn parent_now(&self) -> Value {
+        self.demo.get(&format!("ports/{}", text(self.parent, "id")))
+    }
+
+    fn ports(&self) -> Vec<Value> {
+        let mut ports = self.demo.list("ports");
+        ports.retain(|port| text(port, "description").contains(&self.host));
+        ports
+    }
+
+    fn is_left_clean(&self) {
+        eventually("the daemons' ports were gone", || self.ports().is_empty());
+        let parent = self.parent_now();
+        assert_eq!(parent["trunk_details"]["sub_ports"], json!([]));
+        assert_eq!(parent["allowed_address_pairs"], json!([]));
+        assert_eq!(self.guest.run("ip -o link show type vlan; ip -o link show type ipvlan"), "");
+    }
+
+    fn sub_ports_have_their_own_network_and_groups(&self, subnet: &Value, outside: &Vm) {
+        let config = self.node("vlan", subnet);
+        let ports = ["a", "b"].map(|netns| self.add(netns, &config, subnet));
+        assert_eq!(self.parent_now()["trunk_details"]["sub_ports"].as_array().unwrap().len(), 2);
+        for netns in ["a", "b"] {
+            eventually("a sub-port reached the outside", || self.reaches(netns, outside));
+        }
+
+        let closed = self.demo.create("security_group", json!({"name": unique("closed-")}));
+        for rule in closed["security_group_rules"].as_array().unwrap() {
+            let path = format!("security-group-rules/{}", text(rule, "id"));
+            self.demo.call("DELETE", &path, &Value::Null);
+        }
+        self.demo.update("port", text(&ports[0], "id"), json!({"security_groups": [closed["id"]]}));
+        eventually("the group blocked its sub-port", || !self.reaches("a", outside));
+        assert!(self.reaches("b", outside) && !self.reaches("a", outside));
+        assert_eq!(ports.each_ref().map(|port| outside.pings(address(port))), [false, true]);
+
+        self.cni("DEL", "a", &config);
+        self.guest.run("ip netns delete b");
+        self.cni("DEL", "b", &config);
+        self.is_left_clean();
+    }
+
+    fn ipvlan_passes_port_security(&self, subnet: &Value, outside: &Vm) {
+        let config = self.node("ipvlan", subnet);
+        let ports = ["c", "d"].map(|netns| self.add(netns, &config, subnet));
+        for (netns, port) in ["c", "d"].into_iter().zip(&ports) {
+            eventually("an ipvlan link reached the outside", || self.reaches(netns, outside));
+            assert!(outside.pings(address(port)));
+        }
+        // The same link, with an address that has no pair.
+        self.guest.run("ip -n d address flush eth0; ip -n d address add 10.73.0.250/24 dev eth0");
+        assert!(!self.reaches("d", outside) && self.reaches("c", outside));
+        assert_eq!(self.parent_now()["port_security_enabled"], true);
+
+        for netns in ["c", "d"] {
+            self.cni("DEL", netns, &config);
+        }
+        self.is_left_clean();
+    }
+
+    /// Runs a container with each of `flags`, on a network with a pool of one.
+    fn docker_runs(&self, mode: &str, subnet: &Value, outside: &Vm, flags: &[&str]) {
+        // Docker has a driver of its own that is called ipvlan.
+        let name = format!("kuryr-{mode}");
+        let socket = format!("/run/docker/plugins/{name}.sock");
+        let program = env!("CARGO_BIN_EXE_kuryr-docker");
+        self.start(program, &name, &socket, &format!("--mode {mode} --warm 1"));
+        let (cidr, network) = (text(subnet, "cidr"), text(subnet, "network_id"));
+        self.guest.run(&format!(
+            "{DOCKER} network create -d {name} --ipam-driver {name} --subnet {cidr} \
+             -o neutron.net.uuid={network} {mode}"
+        ));
+        for flags in flags {
+            let fetch = format!("busybox timeout 60 busybox wget -qO- http://{}/", outside.ip());
+            let run = format!("{DOCKER} run --rm --net {mode} {flags} busybox {fetch}");
+            let page = self.guest.run(&run);
+            assert!(page.ends_with("outside"), "{page}");
+        }
+        self.guest.run(&format!("{DOCKER} network rm {mode}"));
+        self.is_left_clean();
+    }
+}
+
+/// After a failure, the daemons' ports would keep the networks from being deleted.
+impl Drop for Scene<'_> {
+    fn drop(&mut self) {
+        let trunk = self.parent_now()["trunk_details"].take();
+        self.demo.try_call("DELETE", &format!("trunks/{}", text(&trunk, "trunk_id")), &Value::Null);
+        for port in self.ports() {
+            self.demo.try_call("DELETE", &format!("ports/{}", text(&port, "id")), &Value::Null);
+        }
+    }
+}
+
+fn address(port: &Value) -> &str {
+    text(&port["fixed_ips"][0], "ip_address")
+}
+
+#[test]
+#[ignore = "needs the lab and the guest kernel"]
+fn a_members_vm_runs_containers_on_sub_ports_and_on_ipvlan() {
+    let demo = Account::named("demo");
+    let (vms, parent) = bound_port(&demo, "10.73.0.0/24");
+    demo.create("trunk", json!({"port_id": parent["id"]}));
+    let pods = demo.subnet("10.74.0.0/24", json!({}));
+    let [mut neighbour, mut stranger] = [&vms, &pods].map(|subnet| Vm::boot(&demo, subnet));
+    neighbour.serve(80, "outside");
+    stranger.serve(80, "outside");
+    let guest = Guest::boot(&demo, &parent, &neighbour);
+    let scene = Scene { demo: &demo, guest: &guest, parent: &parent, host: unique("guest-") };
+
+    scene.sub_ports_have_their_own_network_and_groups(&pods, &stranger);
+    scene.ipvlan_passes_port_security(&vms, &neighbour);
+    guest.run(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/nested/start-docker.sh"));
+    scene.docker_runs("vlan", &pods, &stranger, &["", "--mac-address 02:00:00:00:00:07"]);
+    scene.docker_runs("ipvlan", &vms, &neighbour, &["", ""]);
+}

@@ -1,0 +1,135 @@
+//! Two daemons on one VM's port, against the real Neutron's races. Their links are made up.
+
+use std::collections::BTreeSet;
+
+use kuryr_core::journal::MemoryJournal;
+use kuryr_core::placement::Placement;
+use kuryr_core::ports::{Lease, PortSpec, Ports, Settings};
+use kuryr_core::source::{PairPorts, Parent, PortSource, TrunkPorts};
+use kuryr_core::{Owner, async_trait};
+use lab_support::{Account, text, unique};
+use neutron_client::{CloudBuilder, Neutron};
+use serde_json::{Value, json};
+use vif_binding::{Binder, Plugged, Presence, Vif};
+
+use super::bound_port;
+
+#[derive(Debug)]
+struct NoLinks;
+
+#[async_trait]
+impl Binder for NoLinks {
+    fn plan(&self, vif: &Vif) -> vif_binding::Result<Plugged> {
+        Ok(Plugged::new("none", vif))
+    }
+
+    async fn plug(&self, vif: &Vif) -> vif_binding::Result<Plugged> {
+        self.plan(vif)
+    }
+
+    async fn check(&self, _: &Plugged) -> vif_binding::Result<Presence> {
+        Ok(Presence::InUse)
+    }
+
+    async fn unplug(&self, _: &Plugged) -> vif_binding::Result<()> {
+        Ok(())
+    }
+}
+
+/// It has a login of its own, and so takes no turns with another.
+struct Daemon {
+    ports: Ports,
+    spec: PortSpec,
+}
+
+impl Daemon {
+    async fn start<S: PortSource + 'static>(
+        demo: &Account,
+        (subnet, port): &(Value, Value),
+        source: fn(Neutron, Owner, Parent) -> S,
+    ) -> Self {
+        let cloud = CloudBuilder::from_vars(demo.env()).await.unwrap().build().await.unwrap();
+        let neutron = cloud.neutron().unwrap();
+        let spec = Placement::look_up(&neutron, &[text(subnet, "id")]).await.unwrap().spec;
+        let parent =
+            Parent::new("eth0".parse().unwrap(), text(port, "mac_address").parse().unwrap());
+        let source = source(neutron, Owner::daemon("test", "vm", &unique("d-")).unwrap(), parent);
+        // Patient, and with no audit to mend what the writes themselves should get right.
+        let long = std::time::Duration::from_secs(600);
+        let settings = Settings::default().warm(0).timeout(long).audit_every(long);
+        let ports = Ports::open(source, NoLinks, MemoryJournal::new(), settings).await.unwrap();
+        tokio::spawn(ports.run());
+        Self { ports, spec }
+    }
+
+    async fn take(&self, holders: [&str; 2]) -> [Lease; 2] {
+        let [a, b] = holders.map(|holder| self.ports.acquire(holder, &self.spec));
+        tokio::try_join!(a, b).unwrap().into()
+    }
+
+    async fn give_up(&self, holders: [&str; 2]) {
+        for holder in holders {
+            self.ports.release(holder).await.unwrap();
+        }
+        self.ports.settle().await.unwrap();
+    }
+}
+
+/// Has both add at once, then one add while the other removes, and then both remove. After each
+/// step, what Neutron `has` must be what the leases `need`.
+async fn race(
+    [a, b]: [Daemon; 2],
+    has: impl Fn() -> BTreeSet<String>,
+    need: impl Fn(&Lease) -> String,
+) {
+    let check = |count| {
+        let leases = [&a, &b].map(|it| it.ports.leases(|_, _| true)).concat();
+        let needed: BTreeSet<_> = leases.iter().map(&need).collect();
+        assert_eq!((has(), needed.len()), (needed, count));
+    };
+    tokio::join!(a.take(["1", "2"]), b.take(["1", "2"]));
+    check(4);
+    tokio::join!(a.give_up(["1", "2"]), b.take(["3", "4"]));
+    check(4);
+    tokio::join!(a.take(["3", "4"]), b.give_up(["1", "2"]));
+    check(4);
+    tokio::join!(a.give_up(["3", "4"]), b.give_up(["3", "4"]));
+    check(0);
+}
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn two_daemons_lose_no_address_pair_and_leave_none() {
+    let _ = tracing_subscriber::fmt().with_test_writer().try_init();
+    let demo = Account::named("demo");
+    let vm = bound_port(&demo, "10.71.0.0/24");
+    let start = || Daemon::start(&demo, &vm, PairPorts::ipvlan);
+    let pairs = || {
+        let port = demo.get(&format!("ports/{}", text(&vm.1, "id")));
+        let pairs = port["allowed_address_pairs"].as_array().unwrap();
+        pairs.iter().map(|pair| text(pair, "ip_address").to_owned()).collect()
+    };
+    race([start().await, start().await], pairs, |it| it.port.addresses[0].ip.to_string()).await;
+    assert_eq!(demo.list(&format!("ports?network_id={}", text(&vm.0, "network_id"))).len(), 1);
+}
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn two_daemons_on_one_trunk_share_no_vlan_id_and_lose_none() {
+    let demo = Account::named("demo");
+    let subnet = demo.subnet("10.72.0.0/24", json!({}));
+    // Sub-ports become ACTIVE only under a parent that is.
+    let running = lab_support::Vm::boot(&demo, &subnet);
+    let vm = (subnet, running.port().clone());
+    let trunk = demo.create("trunk", json!({"port_id": vm.1["id"]}));
+    let start = || Daemon::start(&demo, &vm, TrunkPorts::new);
+    let sub_ports = || {
+        let all = demo.list(&format!("trunks/{}/get_subports", text(&trunk, "id")));
+        let ids: BTreeSet<_> = all.iter().map(|it| it["segmentation_id"].as_u64()).collect();
+        assert_eq!(ids.len(), all.len());
+        all.iter().map(|it| format!("{} {}", text(it, "port_id"), it["segmentation_id"])).collect()
+    };
+    let need = |it: &Lease| format!("{} {}", it.port.id, it.port.vif.vlan.unwrap());
+    race([start().await, start().await], sub_ports, need).await;
+    assert_eq!(demo.list(&format!("ports?network_id={}", text(&vm.0, "network_id"))).len(), 1);
+}

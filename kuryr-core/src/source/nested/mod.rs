@@ -1,0 +1,171 @@
+//! Ports for containers inside a VM, which need no more than a member's role.
+
+mod batch;
+mod pair_list;
+mod pairs;
+mod parent;
+mod trunk;
+
+use neutron_client::Neutron;
+use neutron_client::neutron::Port;
+use tokio::sync::OnceCell;
+use tracing::warn;
+use vif_binding::Vif;
+
+pub use self::pairs::PairPorts;
+pub use self::parent::Parent;
+use self::parent::Vm;
+pub use self::trunk::TrunkPorts;
+use super::marked::{MarkedPorts, hold_on};
+use super::{Order, PortSource, SourcedPort};
+use crate::ports::{AddressSpec, PortSpec};
+use crate::{Error, Owner, Result};
+
+/// The kind of link that a container gets on the VM's interface.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Mode {
+    Vlan,
+    Macvlan,
+    Ipvlan,
+}
+
+impl Mode {
+    /// Also the `vif_type` of its binder.
+    fn name(self) -> &'static str {
+        match self {
+            Self::Vlan => "vlan",
+            Self::Macvlan => "macvlan",
+            Self::Ipvlan => "ipvlan",
+        }
+    }
+}
+
+/// What the nested sources have in common.
+#[derive(Debug)]
+struct Nested {
+    ports: MarkedPorts,
+    mode: Mode,
+    parent: Parent,
+    /// Found when it is first needed, so that a daemon starts during an outage too.
+    vm: OnceCell<Vm>,
+}
+
+impl Nested {
+    fn new(neutron: Neutron, owner: Owner, mode: Mode, parent: Parent) -> Self {
+        Self { ports: MarkedPorts::new(neutron, owner), mode, parent, vm: OnceCell::new() }
+    }
+
+    fn neutron(&self) -> &Neutron {
+        &self.ports.neutron
+    }
+
+    async fn vm(&self) -> Result<&Vm> {
+        self.vm.get_or_try_init(|| self.parent.find(self.neutron(), self.mode == Mode::Vlan)).await
+    }
+
+    /// Not `compute:…`, which a member may create but not delete. It names the VM's port because
+    /// VMs from one image often share a host name, and with it a mark.
+    fn device_owner(&self, vm: &Vm) -> String {
+        format!("kuryr:{}:{}", self.mode.name(), vm.port)
+    }
+
+    fn refuse(&self, what: &str, why: &str) -> Error {
+        Error::invalid(format!("{what} is not possible in {} mode: {why}", self.mode.name()))
+    }
+
+    fn check_is_new(&self, spec: &PortSpec) -> Result<()> {
+        // Not an error, since every pod of a StatefulSet asks for this unless told otherwise.
+        if let Some(identity) = &spec.identity {
+            warn!(identity, "ports are not kept inside a VM: this one goes with its workload");
+        }
+        match spec.existing {
+            Some(_) => Err(self.refuse("using an existing port", "the daemon makes its own")),
+            None => Ok(()),
+        }
+    }
+
+    fn sourced(&self, vm: &Vm, mut port: Port, mtu: u32, vlan: Option<u16>) -> SourcedPort {
+        // Neutron copies the VM's host to these ports in its own time, which changes nothing.
+        port.host_id = None;
+        let vif = Vif::new(port.id, port.network_id, port.mac_address, self.mode.name());
+        let vif = vlan.into_iter().fold(vif.mtu(mtu).parent(vm.link.clone()), Vif::vlan);
+        let mut port = SourcedPort::new(&port, vif);
+        port.fingerprint.extend(vlan.map(|id| format!(" vlan {id}")));
+        // The status follows the VM, not the link. Only this kernel knows who has the port.
+        port.is_active = false;
+        port.is_filtered &= self.mode == Mode::Vlan;
+        port
+    }
+
+    /// Sends what differs between `was` and the order, other than the MAC.
+    async fn change(
+        &self,
+        order: Order<'_>,
+        port: &SourcedPort,
+        was: &PortSpec,
+    ) -> Result<SourcedPort> {
+        let change = order.changes(port, was);
+        if change.is_empty() {
+            return Ok(port.clone());
+        }
+        let vm = self.vm().await?;
+        let now = self.neutron().ports().update(port.id, &change).await?;
+        let now = self.sourced(vm, now, order.spec.mtu, port.vif.vlan);
+        Ok(SourcedPort { floating_ip: port.floating_ip, published: port.published.clone(), ..now })
+    }
+
+    /// Whether nobody has changed the port, whose VLAN id is now `vlan`, or tied anything to it.
+    async fn is_untouched(&self, port: &SourcedPort, vlan: Option<u16>) -> Result<bool> {
+        let vm = self.vm().await?;
+        let now = self.neutron().ports().get_opt(port.id).await?;
+        let now =
+            now.filter(|now| self.ports.owner.made(&now.description) && hold_on(now).is_none());
+        let now = now.map(|now| self.sourced(vm, now, port.vif.mtu, vlan));
+        Ok(now.is_some_and(|now| now.fingerprint == port.fingerprint)
+            && self.ports.is_untied(port).await?)
+    }
+
+    /// What there is to delete: the known port, and whatever an interrupted [`replace`] has made.
+    fn remains<'a>(
+        &self,
+        order: Order<'_>,
+        port: Option<&'a SourcedPort>,
+    ) -> Result<Vec<Option<&'a SourcedPort>>> {
+        match port {
+            Some(SourcedPort { id, vif, .. }) if vif.vif_type != self.mode.name() => {
+                let kind = &vif.vif_type;
+                Err(Error::invalid(format!(
+                    "port {id} was made for a {kind} link, and only a daemon in that mode can \
+                     remove it"
+                )))
+            }
+            Some(known) if needs_new_mac(order, known) => Ok(vec![port, None]),
+            _ => Ok(vec![port]),
+        }
+    }
+}
+
+fn needs_new_mac(order: Order<'_>, port: &SourcedPort) -> bool {
+    order.spec.mac.is_some_and(|mac| mac != port.mac)
+}
+
+/// Swaps a port for one with the same addresses and the order's MAC. A member may choose a new
+/// port's MAC, but not change it afterwards.
+async fn replace(
+    source: &dyn PortSource,
+    order: Order<'_>,
+    port: &SourcedPort,
+) -> Result<SourcedPort> {
+    let mut spec = order.spec.untied();
+    for &address in &port.addresses {
+        let supersedes = |entry: &AddressSpec| {
+            entry.exactly.is_some_and(|it| it == address || entry.draws_on(address.subnet))
+        };
+        if !order.spec.addresses.iter().any(supersedes) {
+            spec.pin(address);
+        }
+    }
+    source.delete(order, Some(port)).await?;
+    let new = source.create(Order { spec: &spec, ..order }).await?;
+    source.update(order, &new, &spec).await
+}

@@ -1,0 +1,233 @@
+//! Addresses on the VM's own network, let through by allowed address pairs on its port.
+//!
+//! A container's port only reserves its addresses. It is made before its pairs and deleted after
+//! them, so the marked ports always tell which pairs are ours.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::future::join_all;
+use neutron_client::neutron::{Port, PortCreate, PortFilter, PortUpdate};
+use neutron_client::{NetworkId, Neutron};
+use tracing::{info, warn};
+
+use super::pair_list::{Edit, Pair, PairList};
+use super::{Mode, Nested, Parent, Vm, needs_new_mac, replace};
+use crate::ports::PortSpec;
+use crate::source::{Order, PortSource, SourcedPort};
+use crate::{Owner, Result};
+
+/// Ports on a VM's own network, for macvlan or ipvlan links. A member's role will do.
+///
+/// All traffic passes through the VM's port, so its security groups and QoS policy apply, and a
+/// spec that names others is refused. Neutron allows a port 10 pairs unless configured otherwise,
+/// and each address takes one.
+#[derive(Debug)]
+pub struct PairPorts {
+    nested: Nested,
+    list: PairList,
+}
+
+impl PairPorts {
+    /// For `vif-binding`'s `ipvlan` links, which share the VM's MAC address.
+    pub fn ipvlan(neutron: Neutron, owner: Owner, parent: Parent) -> Self {
+        Self::new(Nested::new(neutron, owner, Mode::Ipvlan, parent))
+    }
+
+    /// For `vif-binding`'s `macvlan` links, each with its port's MAC address. ML2/OVN refuses these.
+    pub fn macvlan(neutron: Neutron, owner: Owner, parent: Parent) -> Self {
+        Self::new(Nested::new(neutron, owner, Mode::Macvlan, parent))
+    }
+
+    fn new(nested: Nested) -> Self {
+        Self { list: PairList::new(nested.neutron().clone()), nested }
+    }
+
+    /// How long after a change of pairs it is read back, besides the time that the change took.
+    /// An overlapping write that lands later still is mended at the next audit. 1 s by default.
+    #[must_use]
+    pub fn settle_time(mut self, time: Duration) -> Self {
+        self.list.settle_time = time;
+        self
+    }
+
+    /// Refuses what would have no effect on a port that carries no traffic.
+    fn check(&self, spec: &PortSpec) -> Result<()> {
+        let refuse = |what, why| Err(self.nested.refuse(what, why));
+        if spec.security_groups.is_some() || !spec.extra_groups.is_empty() {
+            refuse("choosing security groups", "those of the VM's port apply; use vlan mode")
+        } else if spec.qos_policy.is_some() {
+            refuse("choosing a QoS policy", "that of the VM's port applies; use vlan mode")
+        } else if spec.mac.is_some() && self.nested.mode == Mode::Ipvlan {
+            refuse("choosing a MAC address", "every container has the VM's; use vlan mode")
+        } else {
+            self.nested.check_is_new(spec)
+        }
+    }
+
+    fn check_vm_port(&self, vm_port: &Port, spec: &PortSpec) -> Result<()> {
+        let Port { id, network_id, .. } = vm_port;
+        if spec.network != *network_id {
+            let why = format!("containers share the VM's network {network_id}; use vlan mode");
+            Err(self.nested.refuse(&format!("joining network {}", spec.network), &why))
+        } else if vm_port.port_security_enabled == Some(false) {
+            let why = "Neutron takes address pairs only where port security is on";
+            Err(self.nested.refuse(&format!("using the VM's port {id}"), why))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn pairs(&self, vm: &Vm, port: &SourcedPort) -> Vec<Pair> {
+        let mac = if self.nested.mode == Mode::Ipvlan { vm.mac } else { port.mac };
+        port.addresses.iter().map(|address| Pair { ip: address.ip, mac }).collect()
+    }
+
+    fn allowing(&self, vm: &Vm, port: &SourcedPort) -> Edit {
+        Edit { port: port.id, allow: self.pairs(vm, port), revoke: Vec::new() }
+    }
+
+    /// Whether no port has the pair's address. If one has, the pair may be that port's by now.
+    async fn is_ownerless(&self, pair: Pair, network: NetworkId) -> Result<bool> {
+        let filter = PortFilter::new().network(network).ip_address(pair.ip);
+        Ok(self.nested.neutron().ports().list_all(&filter).await?.is_empty())
+    }
+
+    /// Takes out the pairs of a port as it is now, and those that it is `known` to have had.
+    async fn revoke(&self, order: Order<'_>, known: Option<&SourcedPort>) -> Result<()> {
+        let found = self.list.batches.expecting(self.nested.ports.find(order, known)).await?;
+        if found.is_empty() && known.is_none() {
+            return Ok(());
+        }
+        let vm = self.nested.vm().await?;
+        let mut revoked = Vec::new();
+        for port in found.into_iter().map(|it| self.nested.sourced(vm, it, order.spec.mtu, None)) {
+            let revoke = self.pairs(vm, &port);
+            revoked.extend_from_slice(&revoke);
+            self.list.change(vm, Edit { port: port.id, allow: Vec::new(), revoke }).await?;
+        }
+        let Some(known) = known else { return Ok(()) };
+        for pair in self.pairs(vm, known).into_iter().filter(|pair| !revoked.contains(pair)) {
+            if self.is_ownerless(pair, known.network).await? {
+                let edit = Edit { port: known.id, allow: Vec::new(), revoke: vec![pair] };
+                self.list.change(vm, edit).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Keeps a port in the VM's groups, so that rules about those groups' members cover it.
+    async fn follow_groups(&self, port: &mut Port, vm_port: &Port) -> Result<()> {
+        let groups = |port: &Port| port.security_groups.iter().copied().collect::<BTreeSet<_>>();
+        if groups(port) != groups(vm_port) {
+            let change = PortUpdate::new().security_groups(groups(vm_port));
+            *port = self.nested.neutron().ports().update(port.id, &change).await?;
+        }
+        Ok(())
+    }
+
+    /// Takes out again the pairs of deleted ports that another writer has put back.
+    async fn clear_returned(&self, vm: &Vm, vm_port: &Port) -> Result<()> {
+        for (pair, port) in self.list.revoked() {
+            if pair.is_on(vm_port) && self.is_ownerless(pair, vm_port.network_id).await? {
+                info!(ip = %pair.ip, "removing an address pair that has come back");
+                self.list.enforce(vm, Edit { port, allow: Vec::new(), revoke: vec![pair] }).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Puts back a port's pairs. If that fails the port counts as changed, and leaves its pool.
+    async fn mend(&self, vm: &Vm, vm_port: &Port, mut port: SourcedPort) -> SourcedPort {
+        let edit = self.allowing(vm, &port);
+        if !edit.allow.iter().all(|pair| pair.is_on(vm_port))
+            && let Err(error) = self.list.enforce(vm, edit).await
+        {
+            warn!(port = %port.id, error = %format_args!("{error:#}"), "a port lacks its address pairs");
+            port.fingerprint.clear();
+        }
+        port
+    }
+}
+
+#[async_trait]
+impl PortSource for PairPorts {
+    async fn create(&self, order: Order<'_>) -> Result<SourcedPort> {
+        let nested = &self.nested;
+        self.check(order.spec)?;
+        let vm = nested.vm().await?;
+        let port = self.list.batches.expecting(async {
+            let vm_port = nested.neutron().ports().get(vm.port).await?;
+            self.check_vm_port(&vm_port, order.spec)?;
+            let finish = |body: PortCreate| {
+                body.device_owner(nested.device_owner(vm)).security_groups(vm_port.security_groups)
+            };
+            nested.ports.create(order, finish).await
+        });
+        let port = nested.sourced(vm, port.await?, order.spec.mtu, None);
+        self.list.change(vm, self.allowing(vm, &port)).await?;
+        Ok(port)
+    }
+
+    async fn update(
+        &self,
+        order: Order<'_>,
+        port: &SourcedPort,
+        was: &PortSpec,
+    ) -> Result<SourcedPort> {
+        self.check(order.spec)?;
+        if needs_new_mac(order, port) {
+            return replace(self, order, port).await;
+        }
+        let mut now = self.nested.change(order, port, was).await?;
+        if now.addresses != port.addresses {
+            let vm = self.nested.vm().await?;
+            let mut edit = self.allowing(vm, &now);
+            edit.revoke = self.pairs(vm, port);
+            edit.revoke.retain(|pair| !edit.allow.contains(pair));
+            self.list.change(vm, edit).await?;
+        }
+        self.nested.ports.tie(order, &mut now, was).await?;
+        Ok(now)
+    }
+
+    async fn label(&self, order: Order<'_>, port: &SourcedPort) -> Result<()> {
+        self.nested.ports.label(order, port).await
+    }
+
+    /// The port stays DOWN, and its pairs were seen to hold when it was made.
+    async fn ready(&self, _: &SourcedPort) -> Result<()> {
+        Ok(())
+    }
+
+    async fn is_reusable(&self, port: &SourcedPort) -> Result<bool> {
+        let vm = self.nested.vm().await?;
+        let vm_port = self.nested.neutron().ports().get(vm.port).await?;
+        Ok(self.pairs(vm, port).iter().all(|pair| pair.is_on(&vm_port))
+            && self.nested.is_untouched(port, None).await?)
+    }
+
+    async fn delete(&self, order: Order<'_>, port: Option<&SourcedPort>) -> Result<()> {
+        for port in self.nested.remains(order, port)? {
+            self.revoke(order, port).await?;
+            self.nested.ports.delete(order, port).await?;
+        }
+        Ok(())
+    }
+
+    /// Every audit calls this, so it is also where the list of pairs is mended.
+    async fn list(&self) -> Result<Vec<SourcedPort>> {
+        let (nested, vm) = (&self.nested, self.nested.vm().await?);
+        let mut ports = nested.ports.list().await?;
+        ports.retain(|port| port.device_owner == nested.device_owner(vm));
+        let vm_port = nested.neutron().ports().get(vm.port).await?;
+        for port in &mut ports {
+            self.follow_groups(port, &vm_port).await?;
+        }
+        self.clear_returned(vm, &vm_port).await?;
+        let ports = nested.ports.with_mtus(ports).await?.into_iter();
+        let ports = ports.map(|(port, mtu)| nested.sourced(vm, port, mtu, None));
+        Ok(join_all(ports.map(|port| self.mend(vm, &vm_port, port))).await)
+    }
+}

@@ -1,0 +1,256 @@
+//! Sub-ports of the trunk whose parent is the VM's port.
+//!
+//! The trunk is the only record of which VLAN ids are taken, and Neutron refuses a duplicate. So no
+//! crash loses an id, and daemons that share a trunk need not know of each other.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use neutron_client::neutron::{Port, PortCreate, Status, SubPort, Trunk, TrunkFilter};
+use neutron_client::{Neutron, PortId};
+use tokio::time::sleep;
+
+use super::batch::Batches;
+use super::{Mode, Nested, Parent, Vm, needs_new_mac, replace};
+use crate::ports::PortSpec;
+use crate::source::{Order, PortSource, SourcedPort};
+use crate::{Error, ErrorKind, Owner, Result, backoff};
+
+const MOST_ATTEMPTS: u32 = 6;
+
+/// Ports on any network, each carried to a VM under a VLAN id of its trunk. A member's role will do.
+///
+/// Each port has its own security groups. The binder is `vif-binding`'s `vlan`.
+///
+/// ```no_run
+/// use kuryr_core::Owner;
+/// use kuryr_core::journal::MemoryJournal;
+/// use kuryr_core::neutron_client::Cloud;
+/// use kuryr_core::ports::{Ports, Settings};
+/// use kuryr_core::source::{Parent, TrunkPorts};
+/// use kuryr_core::vif_binding::Binders;
+///
+/// # async fn example() -> kuryr_core::Result<()> {
+/// let neutron = Cloud::from_env().await?.neutron()?;
+/// let owner = Owner::daemon("prod", "node-1", "kuryr")?;
+/// let source = TrunkPorts::new(neutron, owner, Parent::detect().await?);
+/// let ports = Ports::open(source, Binders::new(), MemoryJournal::new(), Settings::default()).await?;
+/// tokio::spawn(ports.run());
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Debug)]
+pub struct TrunkPorts {
+    nested: Nested,
+    batches: Batches<Edit, Arc<Vlans>>,
+    active_within: Duration,
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Edit {
+    Add(PortId),
+    Remove(PortId),
+}
+
+/// The VLAN id of each sub-port.
+type Vlans = HashMap<PortId, u16>;
+
+impl TrunkPorts {
+    /// Adds sub-ports to the trunk over `parent`'s port. The trunk must exist.
+    pub fn new(neutron: Neutron, owner: Owner, parent: Parent) -> Self {
+        Self {
+            nested: Nested::new(neutron, owner, Mode::Vlan, parent),
+            batches: Batches::new(),
+            active_within: Duration::from_secs(45),
+        }
+    }
+
+    /// How long a new sub-port may take to become ACTIVE. 45 s by default.
+    #[must_use]
+    pub fn active_within(self, limit: Duration) -> Self {
+        Self { active_within: limit, ..self }
+    }
+
+    async fn trunk(&self, vm: &Vm) -> Result<Option<Trunk>> {
+        let filter = TrunkFilter::new().port(vm.port);
+        let trunks = self.nested.neutron().trunks().list_all(&filter).await?;
+        Ok(trunks.into_iter().find(|trunk| trunk.port_id == vm.port))
+    }
+
+    async fn vlans(&self) -> Result<Vlans> {
+        Ok(self.trunk(self.nested.vm().await?).await?.as_ref().map(vlans_of).unwrap_or_default())
+    }
+
+    async fn submit(&self, edit: Edit) -> Result<Arc<Vlans>> {
+        self.batches.submit(edit, |edits| self.apply(edits)).await
+    }
+
+    async fn apply(&self, edits: Vec<Edit>) -> Result<Arc<Vlans>> {
+        let mut attempts = 1;
+        loop {
+            match self.apply_once(&edits).await {
+                Err(error) if attempts < MOST_ATTEMPTS && calls_for_another_look(&error) => {
+                    sleep(backoff(attempts) / 4).await;
+                    attempts += 1;
+                }
+                outcome => return outcome.map(Arc::new),
+            }
+        }
+    }
+
+    /// Makes those of `edits` that the trunk does not show yet.
+    async fn apply_once(&self, edits: &[Edit]) -> Result<Vlans> {
+        let (trunks, vm) = (self.nested.neutron().trunks(), self.nested.vm().await?);
+        let trunk = self.trunk(vm).await?;
+        let mut vlans = trunk.as_ref().map(vlans_of).unwrap_or_default();
+        let (mut joining, mut leaving) = (Vec::new(), Vec::new());
+        for edit in edits {
+            match *edit {
+                Edit::Add(port) if !vlans.contains_key(&port) => joining.push(port),
+                Edit::Remove(port) if vlans.contains_key(&port) => leaving.push(port),
+                _ => {}
+            }
+        }
+        let id = || trunk.as_ref().map(|trunk| trunk.id).ok_or_else(|| no_trunk(vm));
+
+        if !leaving.is_empty() {
+            vlans = vlans_of(&trunks.remove_sub_ports(id()?, &leaving).await?);
+        }
+        if !joining.is_empty() {
+            let id = id()?;
+            let free = free_ids(&vlans, joining.len()).ok_or_else(|| {
+                Error::new(ErrorKind::Exhausted, format!("trunk {id} has no VLAN id left"))
+            })?;
+            let new = joining.into_iter().zip(free).map(|(port, vlan)| SubPort::vlan(port, vlan));
+            vlans = vlans_of(&trunks.add_sub_ports(id, &new.collect::<Vec<_>>()).await?);
+        }
+        Ok(vlans)
+    }
+}
+
+fn vlans_of(trunk: &Trunk) -> Vlans {
+    let entry = |it: &SubPort| Some((it.port_id, it.segmentation_id?.try_into().ok()?));
+    trunk.sub_ports.iter().filter_map(entry).collect()
+}
+
+/// At random, so that two daemons seldom collide and an id is seldom reused while a dying
+/// container's link still has it.
+fn free_ids(taken: &Vlans, count: usize) -> Option<Vec<u16>> {
+    let taken: HashSet<_> = taken.values().collect();
+    let free = fastrand::choose_multiple((1..=4094).filter(|id| !taken.contains(id)), count);
+    (free.len() == count).then_some(free)
+}
+
+/// Whether the trunk may have changed since it was read, by another's request or by our own.
+fn calls_for_another_look(error: &Error) -> bool {
+    error.cloud_error().is_some_and(|error| {
+        let races = ["DuplicateSubPort", "SubPortNotFound", "TrunkPortInUse"];
+        error.is_outcome_unknown() || error.fault_type().is_some_and(|it| races.contains(&it))
+    })
+}
+
+fn no_trunk(Vm { link, port, .. }: &Vm) -> Error {
+    Error::invalid(format!(
+        "the port of {link} is not a trunk's parent: run `openstack network trunk create \
+         --parent-port {port} NAME`, or use ipvlan mode"
+    ))
+}
+
+#[async_trait]
+impl PortSource for TrunkPorts {
+    async fn create(&self, order: Order<'_>) -> Result<SourcedPort> {
+        let nested = &self.nested;
+        nested.check_is_new(order.spec)?;
+        let vm = nested.vm().await?;
+        let port = self.batches.expecting(async {
+            self.trunk(vm).await?.ok_or_else(|| no_trunk(vm))?;
+            // A trunk refuses a port that has a `device_id`, but does not mind it getting one.
+            let finish =
+                |body: PortCreate| body.device_owner(nested.device_owner(vm)).device_id("");
+            nested.ports.create(order, finish).await
+        });
+        let port = port.await?;
+        let vlan = self.submit(Edit::Add(port.id)).await?.get(&port.id).copied();
+        let vlan = vlan.ok_or_else(|| {
+            Error::new(ErrorKind::Cloud, format!("the trunk gave port {} no VLAN id", port.id))
+        })?;
+        let mut port = nested.sourced(vm, port, order.spec.mtu, Some(vlan));
+        // DNS needs the `device_id` now. Otherwise it follows behind the reply.
+        if order.spec.dns_name.is_some() {
+            self.label(order, &port).await?;
+            port.label = order.label.into();
+        }
+        Ok(port)
+    }
+
+    async fn update(
+        &self,
+        order: Order<'_>,
+        port: &SourcedPort,
+        was: &PortSpec,
+    ) -> Result<SourcedPort> {
+        self.nested.check_is_new(order.spec)?;
+        if needs_new_mac(order, port) {
+            return replace(self, order, port).await;
+        }
+        let mut now = self.nested.change(order, port, was).await?;
+        self.nested.ports.tie(order, &mut now, was).await?;
+        Ok(now)
+    }
+
+    async fn label(&self, order: Order<'_>, port: &SourcedPort) -> Result<()> {
+        self.nested.ports.label(order, port).await
+    }
+
+    async fn ready(&self, port: &SourcedPort) -> Result<()> {
+        let ports = self.nested.neutron().ports();
+        let wait = ports.wait(port.id, Port::is_active).timeout(self.active_within);
+        wait.fail_if(|port| port.status == Status::Error).await.map(drop).map_err(|error| {
+            Error::from(error).within("the port joined the trunk, but Neutron did not bring it up")
+        })
+    }
+
+    async fn is_reusable(&self, port: &SourcedPort) -> Result<bool> {
+        self.nested.is_untouched(port, self.vlans().await?.get(&port.id).copied()).await
+    }
+
+    async fn delete(&self, order: Order<'_>, port: Option<&SourcedPort>) -> Result<()> {
+        for port in self.nested.remains(order, port)? {
+            for found in self.batches.expecting(self.nested.ports.find(order, port)).await? {
+                self.submit(Edit::Remove(found.id)).await?;
+            }
+            self.nested.ports.delete(order, port).await?;
+        }
+        Ok(())
+    }
+
+    async fn list(&self) -> Result<Vec<SourcedPort>> {
+        let (nested, vm) = (&self.nested, self.nested.vm().await?);
+        let (mut ports, vlans) = (nested.ports.list().await?, self.vlans().await?);
+        // A trunk overwrites the `device_owner` of a port that joins, and empties it on leaving.
+        let off_trunk = [nested.device_owner(vm), String::new()];
+        ports.retain(|port| vlans.contains_key(&port.id) || off_trunk.contains(&port.device_owner));
+        let sourced = |(port, mtu): (Port, u32)| {
+            let vlan = vlans.get(&port.id).copied();
+            nested.sourced(vm, port, mtu, vlan)
+        };
+        Ok(nested.ports.with_mtus(ports).await?.into_iter().map(sourced).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_ids_of_a_trunk_are_found_and_no_more() {
+        let port = |n: u16| format!("00000000-0000-4000-8000-{n:012}").parse().unwrap();
+        let taken: Vlans = (2..=4093).map(|id| (port(id), id)).collect();
+        let mut free = free_ids(&taken, 2).unwrap();
+        free.sort();
+        assert_eq!(free, [1, 4094]);
+        assert_eq!(free_ids(&taken, 3), None);
+    }
+}
