@@ -6,5 +6,5 @@ mod cni;
 mod docker;
 mod kubernetes;
 mod load_balancers;
-mod security_groups;
 mod nested;
+mod security_groups;
