@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use lab_support::{Account, CniNode, Daemon, Sandbox, StubKube, eventually, stock_plugin, text};
 use neutron_fake::FakeCloud;
 use serde_json::{Value, json};
@@ -187,24 +187,11 @@ fn memory_row(what: &str, daemon: &Daemon) {
     println!("{what:44} {:7.1} MiB{:20}under 40 MiB", daemon.peak_memory() as f64 / 1024.0, "");
 }
 
-/// Builds the programs in this benchmark's own profile, and gives the path of `kuryr-node`.
-fn build() -> Result<PathBuf> {
-    let profile = if cfg!(debug_assertions) { "dev" } else { "release" };
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "-p", "kuryr-drivers", "--profile", profile]);
-    cargo.arg("--message-format=json-render-diagnostics");
-    cargo.args(["--bin", "kuryr-node", "--bin", "kuryr-cni", "--bin", "kuryrctl"]);
-    let output = cargo.stderr(std::process::Stdio::inherit()).output()?;
-    ensure!(output.status.success(), "the programs do not build");
-    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();
-    let mut programs =
-        messages.flatten().filter_map(|it| it["executable"].as_str().map(PathBuf::from));
-    programs.find(|it| it.ends_with("kuryr-node")).context("cargo names no kuryr-node")
-}
-
 fn main() -> Result<()> {
     let size = |name, usual| std::env::var(name).map_or(Ok(usual), |it| it.parse::<usize>());
-    let (rounds, many, program) = (size("ROUNDS", 40)?.max(1), size("MANY", 250)?, build()?);
+    let (rounds, many) = (size("ROUNDS", 40)?.max(1), size("MANY", 250)?);
+    let [program, ..] = ["kuryr-node", "kuryr-cni", "kuryrctl"].map(lab_support::built_program);
+    let program = PathBuf::from(program);
     println!("medians of {rounds} rounds");
     if std::env::var_os("LAB_DIR").is_some() {
         let demo = Account::named("demo");

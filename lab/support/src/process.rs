@@ -90,13 +90,17 @@ impl Drop for Daemon {
     }
 }
 
-/// Builds the drivers in the caller's own profile, for a benchmark, and gives the path of one.
+/// The path of one of the drivers, for a benchmark: in the directory `PROGRAMS` if that is set, and
+/// otherwise built now, in the caller's own profile.
 pub fn built_program(name: &str) -> String {
+    if let Ok(directory) = std::env::var("PROGRAMS") {
+        return format!("{directory}/{name}");
+    }
     let profile = if cfg!(debug_assertions) { "dev" } else { "release" };
-    let build = [env!("CARGO"), "build", "--offline", "-p", "kuryr-drivers", "--bins"];
+    let build = [env!("CARGO"), "build", "-p", "kuryr-drivers", "--bin", name];
     let messages = run(&[&build[..], &["--message-format=json", "--profile", profile]].concat());
     let messages =
         messages.lines().filter_map(|it| serde_json::from_str::<serde_json::Value>(it).ok());
     let mut programs = messages.filter_map(|it| Some(it["executable"].as_str()?.to_owned()));
-    programs.find(|it| it.ends_with(&format!("/{name}"))).unwrap()
+    programs.next_back().unwrap()
 }
