@@ -10,4 +10,9 @@ def load(service: str) -> WSGIApplication:
     # The services parse sys.argv as they are imported, and would choke on
     # gunicorn's options.
     sys.argv[1:] = os.environ["LAB_SERVICE_ARGS"].split()
-    return importlib.import_module(f"{service}.wsgi.api").application
+    application = importlib.import_module(f"{service}.wsgi.api").application
+    if service == "neutron":
+        # Neutron loads its policy on first use, with no lock, and meanwhile answers
+        # the worker's other threads with 403.
+        importlib.import_module("neutron.policy").init()
+    return application
