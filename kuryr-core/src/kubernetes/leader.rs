@@ -86,8 +86,12 @@ impl Candidate {
         }
     }
 
+    pub(super) async fn read(&self) -> Result<Option<Lease>> {
+        call("reading the Lease", self.leases.get_opt(NAME)).await
+    }
+
     async fn try_bid(&mut self) -> Result<bool> {
-        let found = call("reading the Lease", self.leases.get_opt(NAME)).await?;
+        let found = self.read().await?;
         let mut lease = found.clone().unwrap_or_default();
         let old = lease.spec.take().unwrap_or_default();
         let holder = old.holder_identity.as_deref().unwrap_or_default();

@@ -9,7 +9,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
-use tracing::warn;
+use tracing::{debug, warn};
 
 use crate::{Result, backoff};
 
@@ -49,8 +49,8 @@ impl<T: Clone + Display + Ord> Queue<T> {
                     Some((at, key)) if at <= Instant::now() => {
                         self.0.send_modify(|due| drop(due.remove_entry(&key)));
                         running.insert(key.clone());
-                        let outcome = handle(key.clone());
-                        work.push(async move { (key, outcome.await) });
+                        let (started, outcome) = (Instant::now(), handle(key.clone()));
+                        work.push(async move { (key, started, outcome.await) });
                     }
                     Some((at, _)) => next = Some(at),
                     None => break,
@@ -63,13 +63,17 @@ impl<T: Clone + Display + Ord> Queue<T> {
                 }
             };
             tokio::select! {
-                Some((key, outcome)) = work.next() => {
+                Some((key, started, outcome)) = work.next() => {
                     running.remove(&key);
                     let count = failures.remove(&key).unwrap_or(0).saturating_add(1);
+                    let seconds = started.elapsed().as_secs_f64();
                     if let Err(error) = outcome {
-                        warn!(what, %key, error = %format_args!("{error:#}"), "will try again");
+                        let error = format!("{error:#}");
+                        warn!(call = what, %key, seconds, error, "will try again");
                         failures.insert(key.clone(), count);
                         self.push_in(key, backoff(count));
+                    } else {
+                        debug!(call = what, %key, seconds, "reconciled");
                     }
                 }
                 _ = pushes.changed() => {}

@@ -10,6 +10,7 @@ mod services;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
@@ -26,7 +27,9 @@ use super::layout::Layout;
 use super::leader::Candidate;
 use super::{ApiServer, Config, trim};
 use crate::service::Services;
-use crate::{Owner, Result};
+use crate::{Error, Owner, Result};
+
+const PROBE_WITHIN: Duration = Duration::from_secs(5);
 
 /// Runs every reconciler. The shared caches are complete by now.
 async fn reconcile(cx: &Context) {
@@ -67,7 +70,9 @@ impl Context {
 }
 
 /// Does for a cluster what no single node can. Any number may run: they elect one to work.
-#[derive(Debug)]
+///
+/// Keep a clone to ask how the one that runs is doing.
+#[derive(Debug, Clone)]
 pub struct Controller {
     api: ApiServer,
     cloud: Cloud,
@@ -75,6 +80,8 @@ pub struct Controller {
     config: Config,
     layout: Arc<Layout>,
     services: Option<Services>,
+    /// Has a receiver for as long as a term as the leader lasts.
+    term: watch::Sender<()>,
 }
 
 impl Controller {
@@ -84,7 +91,23 @@ impl Controller {
         let neutron = cloud.neutron()?;
         let layout = Arc::new(Layout::look_up(&neutron, &config).await?);
         let services = services::connect(&api, &cloud, &config).await?;
-        Ok(Self { api, cloud, neutron, config, layout, services })
+        Ok(Self { api, cloud, neutron, config, layout, services, term: watch::Sender::new(()) })
+    }
+
+    /// Whether this is the controller that works now.
+    pub fn is_leading(&self) -> bool {
+        !self.term.is_closed()
+    }
+
+    /// Fails unless both the API server and Neutron answer, whether or not this controller leads.
+    pub async fn probe(&self) -> Result<()> {
+        let both = async {
+            Candidate::new(&self.api, self.config.lease).read().await?;
+            self.neutron.networks().get(self.layout.pod_network.id).await?;
+            Ok(())
+        };
+        let late = |_| Error::timed_out("asking Kubernetes and Neutron", PROBE_WITHIN);
+        tokio::time::timeout(PROBE_WITHIN, both).await.map_err(late)?
     }
 
     /// Stands for election and works while it leads, until `stop` completes. Then it makes way
@@ -110,6 +133,7 @@ impl Controller {
     }
 
     async fn lead(&self) {
+        let _term = self.term.subscribe();
         let cx = Context {
             api: self.api.clone(),
             cloud: self.cloud.clone(),
