@@ -1,0 +1,40 @@
+# RBAC cannot limit `patch` to a field or to a node, so this does. It needs Kubernetes 1.30.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: kuryr}
+spec:
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [nodes, namespaces, services]
+        operations: [UPDATE]
+  matchConditions:
+    - name: kuryr
+      expression: >-
+        request.userInfo.username in ['system:serviceaccount:kube-system:kuryr-node',
+        'system:serviceaccount:kube-system:kuryr-controller']
+  variables:
+    - {name: ours, expression: "['kuryr/node-addresses', 'kuryr/namespace-network', 'kuryr/subnet-address']"}
+    - {name: old, expression: "oldObject.metadata.?annotations.orValue({})"}
+    - {name: new, expression: "object.metadata.?annotations.orValue({})"}
+  validations:
+    - message: kuryr may change only its own annotations
+      expression: >-
+        object.?spec == oldObject.?spec
+        && object.metadata.?labels == oldObject.metadata.?labels
+        && object.metadata.?finalizers == oldObject.metadata.?finalizers
+        && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
+        && variables.old.all(key, key in variables.ours || key in variables.new)
+        && variables.new.all(key, key in variables.ours || variables.old[?key] == variables.new[?key])
+    - message: kuryr-node may change only the Node that it runs on
+      expression: >-
+        request.resource.resource != 'nodes' || object.metadata.name in
+        request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: kuryr}
+spec:
+  policyName: kuryr
+  validationActions: [Deny]

@@ -1,0 +1,84 @@
+# Every request that the daemons make of Kubernetes, and no other.
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: kuryr-node, namespace: kube-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: kuryr-node}
+rules:
+  - {apiGroups: [""], resources: [pods, namespaces], verbs: [get, list, watch]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}
+  # For the annotation kuryr/node-addresses.
+  - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: kuryr-node}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: kuryr-node}
+subjects: [{kind: ServiceAccount, name: kuryr-node, namespace: kube-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: kuryr-node, namespace: kube-system}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kuryr-network-policy]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: kuryr-node, namespace: kube-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kuryr-node}
+subjects: [{kind: ServiceAccount, name: kuryr-node, namespace: kube-system}]
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: kuryr-controller, namespace: kube-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: kuryr-controller}
+rules:
+  - {apiGroups: [""], resources: [pods, nodes], verbs: [get, list, watch]}
+  - {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, watch]}
+  # patch is for the annotations kuryr/namespace-network and kuryr/subnet-address.
+  - {apiGroups: [""], resources: [namespaces, services], verbs: [list, watch, patch]}
+  - {apiGroups: [""], resources: [services/status], verbs: [patch]}
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}
+  - {apiGroups: [networking.k8s.io], resources: [servicecidrs], verbs: [list]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: kuryr-controller}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: kuryr-controller}
+subjects: [{kind: ServiceAccount, name: kuryr-controller, namespace: kube-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: kuryr-controller, namespace: kube-system}
+rules:
+  # A server-side apply names what it creates, so here create is limited by name too.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kuryr-network-policy]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [kuryr-controller]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: kuryr-controller, namespace: kube-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kuryr-controller}
+subjects: [{kind: ServiceAccount, name: kuryr-controller, namespace: kube-system}]
+---
+# Made here, because a right to create it would be a right to create any Lease.
+apiVersion: coordination.k8s.io/v1
+kind: Lease
+metadata: {name: kuryr-controller, namespace: kube-system}
