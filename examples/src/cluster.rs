@@ -42,6 +42,14 @@ pub struct ClusterFlags {
     #[arg(long, value_name = "GROUP", value_delimiter = ',', requires = "pod_subnet")]
     security_group: Vec<String>,
 
+    /// Pods have their VM's groups, as in ipvlan and macvlan mode; NetworkPolicies are refused
+    #[arg(
+        long,
+        requires = "pod_subnet",
+        conflicts_with_all = ["security_group", "allow_security_group", "namespace_subnet_pool"]
+    )]
+    pub no_pod_groups: bool,
+
     /// Further subnets that kuryr/subnet may name
     #[arg(long, value_name = "SUBNET", value_delimiter = ',', requires = "pod_subnet")]
     allow_subnet: Vec<String>,
@@ -88,6 +96,7 @@ impl ClusterFlags {
         config.router = self.router;
         config.external_network = self.external_network;
         config.security_groups = self.security_group;
+        config.pod_groups = !self.no_pod_groups;
         config.allowed_subnets = self.allow_subnet;
         config.allowed_security_groups = self.allow_security_group;
         config.allowed_external_networks = self.allow_external_network;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use kuryr_core::Owner;
-use kuryr_core::source::{HostPorts, PairPorts, Parent, PortSource, TrunkPorts};
+use kuryr_core::source::{HostPorts, KeptPorts, PairPorts, Parent, PortSource, TrunkPorts};
 use neutron_client::{Neutron, PortId};
 use neutron_types::ini::{Entry, Ini};
 use tracing::warn;
@@ -86,6 +86,21 @@ impl ModeFlags {
                 let source = TrunkPorts::new(neutron, owner, parent);
                 active_within.into_iter().fold(source, TrunkPorts::active_within).into()
             }
+        })
+    }
+
+    /// The same, which also keeps ports for the next workload of an identity if the mode can.
+    pub async fn keeping_source(
+        &self,
+        neutron: Neutron,
+        owner: Owner,
+    ) -> Result<Box<dyn PortSource>> {
+        Ok(match self.mode {
+            _ if !self.is_nested()? => KeptPorts::new(HostPorts::new(neutron, owner)?)?.into(),
+            Some(Mode::Vlan) => {
+                KeptPorts::on_trunk(TrunkPorts::new(neutron, owner, self.parent().await?))?.into()
+            }
+            _ => self.source(neutron, owner, None).await?,
         })
     }
 

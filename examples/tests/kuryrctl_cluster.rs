@@ -5,7 +5,7 @@
 use std::ffi::OsStr;
 use std::process::Command;
 
-use lab_support::{Account, Vm, eventually, run, text, unique};
+use lab_support::{Account, Daemon, StubKube, Vm, eventually, run, text, unique};
 use neutron_fake::{Calls, FakeCloud};
 use serde_json::{Value, json};
 
@@ -34,7 +34,7 @@ async fn up_and_down_work_with_defaults_alone_and_show_progress() {
 
         let (result, progress) = cluster(&vars, &["up", "prod"]);
         assert!(result.expect(&progress).contains("--cluster=prod"));
-        assert!(progress.starts_with("[ 1/27] + network prod-nodes\n"), "{progress}");
+        assert!(progress.starts_with("[ 1/26] + network prod-nodes\n"), "{progress}");
         assert_eq!(succeed(&vars, &["up", "prod"])["changes"], 0);
 
         let file = tempfile::NamedTempFile::new().unwrap();
@@ -56,20 +56,54 @@ async fn up_and_down_work_with_defaults_alone_and_show_progress() {
 }
 
 #[tokio::test]
-async fn the_drivers_accept_the_flags_that_up_prints() {
+async fn the_drivers_start_with_the_flags_that_up_prints() {
     let fake = FakeCloud::start().await;
     let public =
         fake.account("admin").create("networks", json!({"router:external": true})).unwrap();
     let subnet = json!({"network_id": public["id"], "cidr": "203.0.113.0/24", "ip_version": 4});
     fake.account("admin").create("subnets", subnet).unwrap();
-    let vars = fake.account("demo").env();
-    let up = tokio::task::spawn_blocking(move || succeed(&vars, &["up", "prod"])).await.unwrap();
-    let flags = up["driver_flags"].as_array().unwrap().iter().map(|it| it.as_str().unwrap());
-    assert_eq!(flags.len(), 6);
-    for driver in [env!("CARGO_BIN_EXE_kuryr-controller"), env!("CARGO_BIN_EXE_kuryr-node")] {
-        // The flags are read up to the one that asks for help, and a wrong one ends it first.
-        let output = Command::new(driver).args(flags.clone()).arg("--help").output().unwrap();
-        assert!(output.status.success(), "{driver}: {}", String::from_utf8_lossy(&output.stderr));
+    let test = move || {
+        let (vars, file) = (fake.account("demo").env(), tempfile::NamedTempFile::new().unwrap());
+        for (name, description) in [("vlan", ""), ("ipvlan", "trunks: false")] {
+            std::fs::write(&file, description).unwrap();
+            let up = succeed(&vars, &["up", name, "--file", file.path().to_str().unwrap()]);
+            let (kube, directory) = (StubKube::start(), tempfile::TempDir::new().unwrap());
+            let start = |path: &str, more: &[&str]| {
+                let program = path.rsplit('/').next().unwrap();
+                let flags = up["driver_flags"][program].as_array().unwrap();
+                let mut command = Command::new(path);
+                command.args(flags.iter().map(|it| it.as_str().unwrap())).args(more);
+                command.env_clear().envs(vars.clone()).env("KUBECONFIG", kube.kubeconfig());
+                command.env("KURYR_CONTROL_DIR", directory.path()).current_dir(directory.path());
+                Daemon::spawn(&mut command, directory.path().join(program))
+            };
+            let mut controller = start(env!("CARGO_BIN_EXE_kuryr-controller"), &[]);
+            controller.wait_until("it led", || !kube.list("leases").is_empty());
+            let socket = directory.path().join("cni.sock");
+            let local = ["--state-dir", "state", "--socket", socket.to_str().unwrap()];
+            start(env!("CARGO_BIN_EXE_kuryr-node"), &local)
+                .wait_until("it served", || socket.exists());
+            // Its socket's directory is root's. A wrong flag ends it before the one that asks for help.
+            let mut docker = start(env!("CARGO_BIN_EXE_kuryr-docker"), &["--help"]);
+            eventually("it ended", || !docker.is_running());
+            assert!(docker.terminate().success());
+            assert_eq!(up["driver_flags"]["kuryr-docker"][1], format!("--mode={name}"));
+        }
+    };
+    tokio::task::spawn_blocking(test).await.unwrap();
+}
+
+#[test]
+fn a_node_on_address_pairs_starts_only_if_told_that_pods_have_no_groups() {
+    for (flag, words) in
+        [("--mode=ipvlan", "NetworkPolicies are refused"), ("--no-pod-groups", "is for --mode")]
+    {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let vars = runtime.block_on(FakeCloud::start()).account("demo").env();
+        let mut node = Command::new(env!("CARGO_BIN_EXE_kuryr-node"));
+        node.args(["--cluster=prod", "--pod-subnet=pods", flag]).env_clear().envs(vars);
+        let output = node.output().unwrap();
+        assert!(String::from_utf8_lossy(&output.stderr).contains(words), "{output:?}");
     }
 }
 
@@ -83,14 +117,6 @@ fn the_embedding_example_brings_no_sqlite_netlink_kube_or_axum() {
     for heavy in ["\nlibsqlite3-sys ", "\nnetlink-sys ", "\nkube ", "\naxum "] {
         assert!(drivers.contains(heavy) && !example.contains(heavy), "{heavy}");
     }
-}
-
-/// All that the project has.
-fn everything(member: &Account) -> Vec<Vec<Value>> {
-    let kinds = "security-groups networks subnets subnetpools routers ports trunks floatingips \
-        address-groups qos/policies http://127.0.0.1:9876/v2/lbaas/loadbalancers";
-    let list = |kind| member.list(&format!("{kind}?project_id={}", member.project()));
-    kinds.split_whitespace().map(list).collect()
 }
 
 /// Takes a cluster down if its test fails.
@@ -127,17 +153,7 @@ fn as_a_plain_member_a_cluster_works_scales_and_leaves_the_project_as_it_was() {
     let own = member.subnet("172.16.0.0/24", json!({}));
     let vm = member.create("port", json!({"network_id": own["network_id"]}));
     let trunk = member.create("trunk", json!({"port_id": vm["id"]}));
-    let state = || {
-        let mut all = everything(&member);
-        for resource in all.iter_mut().flatten().map(|it| it.as_object_mut().unwrap()) {
-            resource.retain(|key, _| !["revision_number", "updated_at"].contains(&key.as_str()));
-            if let Some(Value::Array(rules)) = resource.get_mut("security_group_rules") {
-                rules.sort_by_key(|rule| text(rule, "id").to_owned());
-            }
-        }
-        all
-    };
-    let before = state();
+    let before = member.everything();
 
     let network = up("2");
     let again = up("2");
@@ -153,11 +169,18 @@ fn as_a_plain_member_a_cluster_works_scales_and_leaves_the_project_as_it_was() {
         member.create(kind, fields)
     };
     let pods = &member.get(&format!("subnets/{}", text(&network, "pod_subnet")))["network_id"];
+    let on_pods = json!([{"subnet_id": network["pod_subnet"]}]);
+    let own_port = json!({"network_id": pods, "fixed_ips": on_pods,
+        "description": format!("kuryr/1 cluster={name} host=h instance=node-port.h")});
+    let hop = member.create("port", own_port)["fixed_ips"][0]["ip_address"].take();
+    let routes = json!({"router": {"routes": [{"destination": "192.0.2.1/32", "nexthop": hop}]}});
+    member.call("PUT", &format!("routers/{}/add_extraroutes", text(&network, "router")), &routes);
     let (peers, group) = (make("address_group", json!({})), make("security_group", json!({})));
     let rule = json!({"security_group_id": group["id"], "direction": "ingress", "remote_address_group_id": peers["id"]});
     member.create("security_group_rule", rule);
     for trunk in [text(&trunk, "id"), text(&network["nodes"][1], "trunk")] {
-        let pod = json!({"network_id": pods, "security_groups": [group["id"]]});
+        let pod =
+            json!({"network_id": pods, "fixed_ips": on_pods, "security_groups": [group["id"]]});
         let pod = make("port", pod);
         let sub_port =
             json!({"port_id": pod["id"], "segmentation_type": "vlan", "segmentation_id": 7});
@@ -183,7 +206,7 @@ fn as_a_plain_member_a_cluster_works_scales_and_leaves_the_project_as_it_was() {
     let (refused, why) = cluster(&vars, &["down", &name]);
     assert!(refused.is_none() && why.contains("server a-server has port"), "{why}");
     succeed(&vars, &["down", &name, "--force"]);
-    assert_eq!(state(), before);
+    assert_eq!(member.everything(), before);
 }
 
 /// Plays Nova, and calls the control plane through the load balancer from a worker and from a pod.
@@ -196,7 +219,7 @@ fn reaches_the_api_server(admin: &Account, member: &Account, network: &Value) {
     control.serve(6443, "the API server");
 
     let subnet = member.get(&format!("subnets/{}", text(network, "pod_subnet")));
-    let pod = json!({"network_id": subnet["network_id"], "security_groups": [network["pod_security_group"]]});
+    let pod = json!({"network_id": subnet["network_id"], "fixed_ips": [{"subnet_id": subnet["id"]}], "security_groups": [network["pod_security_group"]]});
     let pod = Vm::boot_on(member.create("port", pod));
     let vip = text(&network["api"], "internal").strip_suffix(":6443").unwrap();
     for client in [&worker, &pod] {

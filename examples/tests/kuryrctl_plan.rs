@@ -19,18 +19,33 @@ fn the_plan_prints_as_text_and_as_json() {
     assert_eq!((text.matches("+ listener").count(), text.matches("+ member").count()), (2, 4));
 
     let plans: Value = serde_json::from_slice(&plan(&[SAMPLE, "--json"]).stdout).unwrap();
-    assert_eq!(plans[0]["service"], "default/neutron-service");
-    let listener = &plans[0]["load_balancers"][0]["listeners"][1];
+    assert_eq!(plans["services"][0]["service"], "default/neutron-service");
+    let listener = &plans["services"][0]["load_balancers"][0]["listeners"][1];
     let members =
         json!([{"endpoint": "192.168.119.187:9000"}, {"endpoint": "192.168.119.188:9000"}]);
     assert_eq!((&listener["port"], &listener["members"]), (&json!(9999), &members));
 }
 
 #[test]
+fn policies_are_planned_with_the_pods_and_nodes_beside_them() {
+    const SAMPLE: &str = "../kuryr-core/tests/fixtures/db-policy.yaml";
+    let text = String::from_utf8(plan(&[SAMPLE]).stdout).unwrap();
+    assert!(text.contains("+ ingress IPv4 tcp 5000:6000 from [pods shop app=web]"), "{text}");
+
+    let plans: Value = serde_json::from_slice(&plan(&[SAMPLE, "--json"]).stdout).unwrap();
+    let addresses =
+        json!({"nodes and cluster IPs": ["192.0.2.1/32"], "pods shop app=web": ["10.0.0.10/32"]});
+    let groups = json!({"shop/db": ["ingress from nodes", "egress open", "ingress shop app=db"]});
+    let policies = &plans["policies"];
+    assert_eq!((&policies["address_groups"], &policies["pods"]), (&addresses, &groups));
+}
+
+#[test]
 fn input_without_a_service_is_an_error() {
-    for (file, said) in
-        [("-", "there is no Service in -"), ("absent.yaml", "cannot read absent.yaml")]
-    {
+    for (file, said) in [
+        ("-", "there is no Service and no NetworkPolicy in -"),
+        ("absent.yaml", "cannot read absent.yaml"),
+    ] {
         let output = plan(&[file]);
         assert!(!output.status.success() && output.stdout.is_empty());
         assert!(String::from_utf8_lossy(&output.stderr).contains(said), "{output:?}");

@@ -9,6 +9,7 @@
 //! | `policy` | `policies` | Kubernetes' NetworkPolicy as security groups |
 //! | `kubernetes` | `kubernetes`, `kubernetes-node` | A Kubernetes cluster's controller, and its nodes' part |
 //! | `service` | `services` | Kubernetes Services as Octavia load balancers |
+//! | `manifest` | `services` | Files of Kubernetes objects, for planning without a cluster |
 //! | `cluster` | `cluster` | A cluster's networks from one description |
 //!
 //! The crate starts no runtime and spawns no task: background work is a future for the caller to
@@ -46,11 +47,15 @@ pub mod cni;
 #[cfg(feature = "docker")]
 pub mod docker;
 mod error;
+mod in_vm;
 #[cfg(feature = "ports")]
 pub mod journal;
 #[cfg(feature = "kubernetes")]
 pub mod kubernetes;
+mod loan;
 mod lookup;
+#[cfg(feature = "services")]
+pub mod manifest;
 mod owner;
 #[cfg(feature = "ports")]
 pub mod placement;
@@ -79,6 +84,15 @@ pub use vif_binding;
 /// Starts a port's tag which says that something still leads to its address. Once released, such a
 /// port is not reused, and is deleted only when the tag has gone.
 const HOLD_TAG: &str = "kuryr-hold:";
+
+/// What Kuryr's ports have always had, and what operators' scripts look for.
+const DEVICE_OWNER: &str = "compute:kuryr";
+
+/// Starts the name of the subnet pool that stands for a Docker network, and goes on with its id.
+const ANCHOR_NAME: &str = "kuryr-anchor-";
+
+/// The instance name of the cluster-wide owner of kept ports.
+const KEPT_INSTANCE: &str = "kept";
 
 /// Starts the instance name of the owner of a Kubernetes node's own port.
 const NODE_PORT_INSTANCE: &str = "node-port.";

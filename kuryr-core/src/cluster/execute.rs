@@ -133,9 +133,9 @@ impl Cluster {
                 let body = NetworkCreate::new().name(name).description(mark);
                 Made::Network(net, neutron.networks().create_or_adopt(&body, &key).await?.id)
             }
-            Action::Subnet { net, cidr, ref nameservers } => {
+            Action::Subnet { net, home, cidr, ref nameservers } => {
                 let (name, mark) = self.labels(net.part());
-                let network = *need(known.networks.get(&net), "a network")?;
+                let network = *need(known.networks.get(&home), "a network")?;
                 let key = SubnetFilter::new().network(network).description(&mark);
                 let body = subnet(net, network, cidr)?.name(name).description(mark);
                 let body = body.dns_nameservers(nameservers.iter().copied());

@@ -28,12 +28,13 @@ mod remove;
 mod spec;
 mod step;
 mod teardown;
+mod traces;
 
 use neutron_client::octavia::Octavia;
 use neutron_client::{Cloud, Neutron, ProjectId};
 
 use self::network::Known;
-pub use self::network::{ApiEndpoint, ClusterNetwork, NodePort};
+pub use self::network::{ApiEndpoint, ClusterNetwork, Mode, NodePort};
 pub use self::plan::Plan;
 pub use self::spec::{Choice, Nodes, Spec, SubnetSpec};
 pub use self::step::Step;

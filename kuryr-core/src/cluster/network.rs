@@ -1,6 +1,7 @@
 //! The cluster's resources by role: those known so far, and at the end what the caller gets.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
 use neutron_client::neutron::{FloatingIp, Port, Router, Subnet};
@@ -26,7 +27,10 @@ pub struct ClusterNetwork {
     pub node_network: NetworkId,
     /// The nodes' subnet.
     pub node_subnet: SubnetId,
-    /// The pods' subnet.
+    /// How containers get out of the nodes.
+    pub mode: Mode,
+    /// Where containers go. In ipvlan mode that must be on the nodes' network, so it is the nodes'
+    /// subnet if the pods' own is elsewhere.
     pub pod_subnet: SubnetId,
     /// The Services' subnet.
     pub service_subnet: SubnetId,
@@ -45,6 +49,23 @@ pub struct ClusterNetwork {
     pub pod_security_group: SecurityGroupId,
     /// The API server's load balancer.
     pub api: Option<ApiEndpoint>,
+}
+
+/// The nested mode that a cluster's drivers must run in. It prints as their `--mode` has it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Mode {
+    /// On sub-ports of each node's trunk.
+    Vlan,
+    /// There are no trunks, so containers have their node's port and security groups.
+    Ipvlan,
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Vlan { "vlan" } else { "ipvlan" })
+    }
 }
 
 /// The port that one node's server boots on.
@@ -86,7 +107,11 @@ impl ClusterNetwork {
         config.service_subnets = vec![self.service_subnet.to_string()];
         config.router = Some(self.router.to_string());
         config.external_network = self.external_network.map(|id| id.to_string());
-        config.security_groups = vec![self.pod_security_group.to_string()];
+        config.service_ranges.extend(self.service_range);
+        config.pod_groups = self.mode == Mode::Vlan;
+        if config.pod_groups {
+            config.security_groups = vec![self.pod_security_group.to_string()];
+        }
         config
     }
 }
@@ -96,6 +121,7 @@ impl ClusterNetwork {
 pub(super) struct Known {
     pub nodes: Vec<(String, bool)>,
     pub api_port: u16,
+    pub uses_trunks: bool,
     pub networks: BTreeMap<Net, NetworkId>,
     pub subnets: BTreeMap<Net, Subnet>,
     pub router: Option<Router>,
@@ -168,12 +194,15 @@ impl Known {
             services.allocation_pools.iter().all(|pool| !range.contains(&pool.start()))
                 && services.gateway_ip.is_none_or(|gateway| !range.contains(&gateway))
         };
+        let (nodes, pods) = (self.subnet(Net::Nodes)?, self.subnet(Net::Pods)?);
+        let can_join_pods = self.uses_trunks || pods.network_id == nodes.network_id;
         Ok(ClusterNetwork {
             cluster: cluster.to_owned(),
             nodes: self.nodes.iter().map(node).collect::<Result<_>>()?,
-            node_network: self.subnet(Net::Nodes)?.network_id,
-            node_subnet: self.subnet(Net::Nodes)?.id,
-            pod_subnet: self.subnet(Net::Pods)?.id,
+            node_network: nodes.network_id,
+            node_subnet: nodes.id,
+            mode: if self.uses_trunks { Mode::Vlan } else { Mode::Ipvlan },
+            pod_subnet: if can_join_pods { pods.id } else { nodes.id },
             service_subnet: services.id,
             service_range: service_range(services.cidr).filter(is_left_alone),
             router: router.id,

@@ -94,6 +94,25 @@ impl<'a> Planner<'a> {
         format!("{}-{part}", self.has.owner.cluster())
     }
 
+    fn uses_trunks(&self) -> bool {
+        self.spec.trunks && self.has.has_trunks
+    }
+
+    /// On whose network a new subnet goes. That is never one that the cluster did not make.
+    ///
+    /// Neutron's DNS answers within one network, so Services join the pods. Without trunks, pods
+    /// can be only on their nodes' network.
+    fn home(&self, net: Net) -> Net {
+        let is_ours = |net| !self.existing.subnets.contains_key(&net);
+        match net {
+            Net::Pods if !self.uses_trunks() && is_ours(Net::Nodes) => Net::Nodes,
+            Net::Services if !is_ours(Net::Pods) => net,
+            Net::Services if self.known.subnets.contains_key(&Net::Pods) => Net::Pods,
+            Net::Services => self.home(Net::Pods),
+            _ => net,
+        }
+    }
+
     /// Gives the addresses of all three.
     fn subnets(&mut self) -> Result<Vec<IpNet>> {
         let (has, mut cidrs, mut missing) = (self.has, Vec::<IpNet>::new(), Vec::new());
@@ -123,15 +142,19 @@ impl<'a> Planner<'a> {
             let nameservers =
                 if net == Net::Nodes { self.spec.dns_nameservers.clone() } else { Vec::new() };
             let Some(subnet) = self.keep(found) else {
-                match self.keep(has.one(&has.networks, net.part())) {
-                    Some(network) => _ = self.known.networks.insert(net, network.id),
-                    None => self.add(Action::Network(net), format!("+ network {name}")),
+                let home = self.home(net);
+                if home == net {
+                    match self.keep(has.one(&has.networks, net.part())) {
+                        Some(network) => _ = self.known.networks.insert(net, network.id),
+                        None => self.add(Action::Network(net), format!("+ network {name}")),
+                    }
                 }
-                let action = Action::Subnet { net, cidr, nameservers };
+                let action = Action::Subnet { net, home, cidr, nameservers };
                 missing.push(Step::new(action, format!("+ subnet {name} {cidr}")));
                 continue;
             };
             self.kept.insert(subnet.network_id.as_str());
+            self.known.networks.insert(net, subnet.network_id);
             self.known.subnets.insert(net, subnet.clone());
             if net == Net::Nodes && subnet.dns_nameservers != nameservers {
                 if !self.existing.subnets.contains_key(&net) {
@@ -296,9 +319,12 @@ impl<'a> Planner<'a> {
     fn trunks(&mut self) {
         let has = self.has;
         if self.spec.trunks && !has.has_trunks {
-            self.notes.push("the cloud has no trunks, so pods must use ipvlan or macvlan".into());
+            self.notes
+                .push("the cloud has no trunks, so pods have their nodes' security groups".into());
         }
-        for (node, _) in self.spec.nodes().filter(|_| self.spec.trunks && has.has_trunks) {
+        let uses_trunks = self.uses_trunks();
+        self.known.uses_trunks = uses_trunks;
+        for (node, _) in self.spec.nodes().filter(|_| uses_trunks) {
             let port = self.known.ports.get(&node).map(|port| port.id);
             match self.keep(has.trunks.iter().find(|trunk| Some(trunk.port_id) == port)) {
                 Some(trunk) => _ = self.known.trunks.insert(node, trunk.id),

@@ -1,10 +1,11 @@
 //! Carries out the steps that take something away. What is already gone is a success.
 
-use neutron_client::neutron::{Port, PortUpdate};
+use neutron_client::neutron::PortUpdate;
 use neutron_client::{PortId, Result};
 
 use super::Cluster;
 use super::step::Removal;
+use crate::{in_vm, loan};
 
 impl Cluster {
     pub(super) async fn remove(&self, removal: &Removal) -> Result<()> {
@@ -14,14 +15,15 @@ impl Cluster {
             Removal::Pool(balancer, id) => octavia.edit(balancer).remove_pool(id).await,
             Removal::Listener(balancer, id) => octavia.edit(balancer).remove_listener(id).await,
             Removal::Balancer(id) => octavia.edit(id).delete().await,
-            Removal::Pairs(id, ref pairs) => {
-                let without = |port: &Port| {
-                    let held = port.allowed_address_pairs.iter().cloned();
-                    let others = held.filter(|it| !pairs.contains(&it.ip_address.block()));
-                    PortUpdate::new().allowed_address_pairs(others)
-                };
-                neutron.ports().modify(id, without).await.map(drop)
+            Removal::Routes(id, ref routes) => {
+                neutron.routers().remove_routes(id, routes).await.map(drop)
             }
+            Removal::Loan { port, ref tag, ref host } => {
+                loan::give_back(neutron, port, tag, host).await
+            }
+            Removal::PortTag(id, ref tag) => neutron.ports().remove_tag(id, tag).await,
+            Removal::NetworkTag(id, ref tag) => neutron.networks().remove_tag(id, tag).await,
+            Removal::Pairs(id, ref pairs) => in_vm::revoke_pairs(neutron, id, pairs).await,
             Removal::SubPorts(id, ref ports) => {
                 let held =
                     neutron.trunks().get_opt(id).await?.into_iter().flat_map(|it| it.sub_ports);

@@ -3,14 +3,14 @@
 use std::fmt;
 use std::net::IpAddr;
 
-use neutron_client::neutron::RuleSpec;
+use neutron_client::neutron::{Route, RuleSpec};
 use neutron_client::{
     AddressGroupId, FloatingIpId, IpNet, ListenerId, LoadBalancerId, NetworkId, PoolId, PortId,
     QosPolicyId, RouterId, SecurityGroupId, SecurityGroupRuleId, SubnetId, SubnetPoolId, TrunkId,
 };
 use serde::{Serialize, Serializer};
 
-/// One of the three networks, each with its subnet.
+/// One of the three subnets, or the network that is named after it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Net {
     Nodes,
@@ -69,6 +69,8 @@ pub(super) enum Action {
     Network(Net),
     Subnet {
         net: Net,
+        /// Whose network it is on.
+        home: Net,
         cidr: IpNet,
         nameservers: Vec<IpAddr>,
     },
@@ -115,6 +117,10 @@ pub(super) enum Removal {
     Pool(LoadBalancerId, PoolId),
     Listener(LoadBalancerId, ListenerId),
     Balancer(LoadBalancerId),
+    Routes(RouterId, Vec<Route>),
+    Loan { port: PortId, tag: String, host: String },
+    PortTag(PortId, String),
+    NetworkTag(NetworkId, String),
     Pairs(PortId, Vec<IpNet>),
     SubPorts(TrunkId, Vec<PortId>),
     Trunk(TrunkId),
@@ -141,10 +147,12 @@ impl Step {
         matches!(self.action, Action::Remove(_))
     }
 
-    /// Whether nothing may follow if this fails. An address pair has no mark: only the port that
-    /// reserves its address shows whose it is, so that port must outlast it.
+    /// Whether nothing may follow if this fails. An address pair, a route and a Docker network's
+    /// tag have no mark: only a port or an anchor shows whose they are, and so must outlast them.
     pub(super) fn is_needed_by_the_rest(&self) -> bool {
-        !self.is_removal() || matches!(self.action, Action::Remove(Removal::Pairs(..)))
+        use Removal::{NetworkTag, Pairs, Routes};
+        !self.is_removal()
+            || matches!(self.action, Action::Remove(Pairs(..) | Routes(..) | NetworkTag(..)))
     }
 
     /// Whether the two may run at once. Those that change one router or one tree take turns.

@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 
-use neutron_client::neutron::Port;
+use neutron_client::neutron::{FloatingIp, Port, Route};
 use neutron_client::{IpNet, PortId, ProjectId};
 use serde::Serialize;
 
 use super::inventory::{Inventory, Marked, router_of};
 use super::step::{Action, Removal, Step};
-use crate::{Error, ErrorKind, Owner, Result, join};
+use super::traces;
+use crate::{Error, ErrorKind, NODE_PORT_INSTANCE, Owner, Result, in_vm, join};
 
 /// The steps that remove a cluster. It prints as one line for each step and each obstacle.
 #[derive(Debug, Clone, Serialize)]
@@ -62,13 +63,15 @@ impl Display for Teardown {
     }
 }
 
-fn is_of_cluster(has: &Inventory, description: &str) -> bool {
+pub(super) fn is_of_cluster(has: &Inventory, description: &str) -> bool {
     Owner::from_mark(description).is_some_and(|it| it.cluster() == has.owner.cluster())
 }
 
 /// Removes all that has a mark with the cluster's name, whichever driver made it.
 pub(super) fn everything(has: &Inventory) -> Teardown {
-    Demolition::plan(has, &|_, description| is_of_cluster(has, description))
+    let mut teardown = Demolition::plan(has, &|_, description| is_of_cluster(has, description));
+    teardown.steps.splice(..0, traces::on_foreign_resources(has));
+    teardown
 }
 
 /// Removes what was made for the cluster's description and is no longer wanted.
@@ -88,8 +91,12 @@ struct Demolition<'a> {
     obstacles: Vec<String>,
 }
 
-fn called<'a>(name: &'a str, id: &'a impl AsRef<str>) -> &'a str {
+pub(super) fn called<'a>(name: &'a str, id: &'a impl AsRef<str>) -> &'a str {
     if name.is_empty() { id.as_ref() } else { name }
+}
+
+fn is_kept(port: &Port) -> bool {
+    Owner::from_mark(&port.description).is_some_and(|it| it.instance() == crate::KEPT_INSTANCE)
 }
 
 impl<'a> Demolition<'a> {
@@ -99,6 +106,7 @@ impl<'a> Demolition<'a> {
         it.subnets = it.doomed(&has.subnets).into_iter().map(|it| it.id.as_str()).collect();
         it.choose_ports();
         it.balancers();
+        it.routes();
         it.ports();
         it.routers();
         it.networks();
@@ -130,6 +138,7 @@ impl<'a> Demolition<'a> {
         let trunked = self.doomed(&has.trunks).into_iter().flat_map(|trunk| &trunk.sub_ports);
         let trunked: BTreeSet<_> = trunked.map(|it| it.port_id).collect();
         let vips: BTreeSet<_> = has.balancers.iter().filter_map(|it| it.vip_port_id).collect();
+        let nodes: BTreeSet<_> = self.doomed(&has.ports).into_iter().map(|it| it.id).collect();
         let groups = self.doomed(&has.groups);
         for port in has.ports.iter().filter(|it| router_of(it).is_none()) {
             let name = called(&port.name, &port.id);
@@ -138,15 +147,20 @@ impl<'a> Demolition<'a> {
                 && !vips.contains(&port.id)
                 && (port.name.starts_with("ovn-lb-vip-")
                     || port.description == "neutron-client/1 vip");
-            let is_on_lost_trunk =
-                trunked.contains(&port.id) && is_of_cluster(has, &port.description);
+            let is_in_lost_node = is_of_cluster(has, &port.description)
+                && (trunked.contains(&port.id)
+                    || in_vm::vm_of(port).is_some_and(|vm| nodes.contains(&vm)));
             let is_the_clouds = vips.contains(&port.id)
                 || ["network:", "ovn-lb", "Octavia"]
                     .iter()
                     .any(|it| port.device_owner.starts_with(it))
                 || ["ovn-lb-", "octavia-lb-"].iter().any(|it| port.name.starts_with(it));
 
-            if self.goes(port) || is_stray_vip || is_on_lost_trunk {
+            if is_in_lost_node && !self.goes(port) && is_kept(port) {
+                // Its pod may come back on another node. The trunk lets go of it as it is deleted.
+                continue;
+            }
+            if self.goes(port) || is_stray_vip || is_in_lost_node {
                 self.ports.insert(port.id, port);
                 if has.owner.made(&port.description) && !port.device_id.is_empty() {
                     self.obstacles.push(format!("server {} has port {name}", port.device_id));
@@ -165,7 +179,13 @@ impl<'a> Demolition<'a> {
 
     fn balancers(&mut self) {
         let has = self.has;
-        for it in self.doomed(&has.floating_ips) {
+        let is_a_lost_pods = |it: &FloatingIp| {
+            it.port_id.is_some_and(|port| self.ports.contains_key(&port))
+                && is_of_cluster(has, &it.description)
+                && Owner::from_mark(&it.description).is_some_and(|it| it.host().is_some())
+        };
+        let floating = has.floating_ips.iter().filter(|it| self.goes(*it) || is_a_lost_pods(it));
+        for it in floating.collect::<Vec<_>>() {
             self.remove(Removal::FloatingIp(it.id), "floating IP", it.floating_ip_address);
         }
         let (doomed, others): (Vec<_>, Vec<_>) =
@@ -190,6 +210,44 @@ impl<'a> Demolition<'a> {
         }
         for it in doomed {
             self.remove(Removal::Balancer(it.id), "load balancer", called(&it.name, &it.id));
+        }
+    }
+
+    /// A router keeps any interface through which a route leads.
+    fn routes(&mut self) {
+        let has = self.has;
+        for router in &has.routers {
+            let interfaces =
+                has.ports.iter().filter(|it| router_of(it) == Some(router.id.as_str()));
+            let interfaces: Vec<_> = interfaces.collect();
+            let leads_to_node = |route: &Route| {
+                self.ports.values().any(|port| {
+                    port.addresses().any(|it| it == route.nexthop)
+                        && interfaces.iter().any(|it| it.network_id == port.network_id)
+                        && Owner::from_mark(&port.description)
+                            .is_some_and(|it| it.instance().starts_with(NODE_PORT_INSTANCE))
+                })
+            };
+            let (ours, others): (Vec<_>, Vec<_>) = router
+                .routes
+                .iter()
+                .cloned()
+                .partition(|it| self.goes(router) || leads_to_node(it));
+
+            let lost = interfaces.iter().filter(|it| self.goes(**it) || self.loses_subnet(it));
+            let lost: Vec<_> = lost.flat_map(|it| &it.fixed_ips).map(|it| it.subnet_id).collect();
+            let lost: Vec<_> = has.subnets.iter().filter(|it| lost.contains(&it.id)).collect();
+            let name = called(&router.name, &router.id);
+            for route in others {
+                if lost.iter().any(|subnet| subnet.cidr.contains(&route.nexthop)) {
+                    let hop = route.nexthop;
+                    self.obstacles.push(format!("router {name} has a route through {hop}"));
+                }
+            }
+            if !ours.is_empty() {
+                let what = format!("{} routes of router", ours.len());
+                self.remove(Removal::Routes(router.id, ours), &what, name);
+            }
         }
     }
 
@@ -225,7 +283,9 @@ impl<'a> Demolition<'a> {
         for trunk in doomed {
             let name = called(&trunk.name, &trunk.id);
             self.remove(Removal::Trunk(trunk.id), "trunk", name);
-            for it in trunk.sub_ports.iter().filter(|it| !self.ports.contains_key(&it.port_id)) {
+            let is_ours =
+                |id| has.ports.iter().any(|it| it.id == id && is_of_cluster(has, &it.description));
+            for it in trunk.sub_ports.iter().filter(|it| !is_ours(it.port_id)) {
                 self.obstacles.push(format!("port {} is a sub-port of trunk {name}", it.port_id));
             }
         }

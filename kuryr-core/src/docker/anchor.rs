@@ -18,7 +18,7 @@ use super::network::{Network, Phase, Slot};
 use crate::Result;
 use crate::journal::Stored;
 
-const NAME: &str = "kuryr-anchor-";
+const NAME: &str = crate::ANCHOR_NAME;
 const NETWORK_TAG: &str = "kuryr.network:";
 /// Then a two-digit index, a colon and a piece of the record in base64.
 const RECORD_TAG: &str = "kuryr.record.";

@@ -28,6 +28,9 @@ pub struct Config {
     /// The groups of a pod that chooses none. If empty, the project's default group, and one of
     /// the controller's that admits every pod.
     pub security_groups: Vec<String>,
+    /// Whether pods can have security groups of their own, as they can by default. On address
+    /// pairs they have their VM's, so `kuryr/security-groups` and NetworkPolicies are refused.
+    pub pod_groups: bool,
     /// The subnets that `kuryr/subnet` may name, besides the pod subnets.
     pub allowed_subnets: Vec<String>,
     /// The groups that `kuryr/security-groups` may name, besides the pods' default groups.
@@ -62,6 +65,7 @@ impl Config {
             router: None,
             external_network: None,
             security_groups: Vec::new(),
+            pod_groups: true,
             allowed_subnets: Vec::new(),
             allowed_security_groups: Vec::new(),
             allowed_external_networks: Vec::new(),

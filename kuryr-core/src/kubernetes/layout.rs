@@ -17,8 +17,6 @@ pub(super) struct Layout {
     pub pod_subnets: Vec<Subnet>,
     pub service_subnets: Vec<Subnet>,
     pub router: Option<RouterId>,
-    #[allow(dead_code, reason = "for the reconciler of Services")]
-    pub external_network: Option<Network>,
     /// The groups of a pod that chooses none. Never empty.
     pub security_groups: BTreeSet<SecurityGroupId>,
     /// Begins with the pod subnets.
@@ -45,6 +43,10 @@ impl Layout {
         if pod_subnets.iter().any(|subnet| subnet.network_id != first.network_id) {
             return Err(Error::invalid("the pod subnets must be on one network"));
         }
+        let named = [&config.security_groups, &config.allowed_security_groups];
+        if !config.pod_groups && named.iter().any(|groups| !groups.is_empty()) {
+            return Err(Error::invalid("security groups are named, but pods can have none"));
+        }
         let pod_network = neutron.networks().get(first.network_id).await?;
         let project = pod_network.project_id.clone();
         let project = project.ok_or_else(|| Error::invalid("the pod network has no project"))?;
@@ -65,9 +67,9 @@ impl Layout {
         allowed_groups.extend(groups(neutron, &config.allowed_security_groups, &project).await?);
         let pools = config.namespace_subnet_pools.iter();
         let pools = pools.map(|name| lookup::subnet_pool(neutron, name.as_str().into()));
+        external(neutron, config.external_network.as_slice()).await?;
         Ok(Self {
             namespace_pools: try_join_all(pools.collect::<Vec<_>>()).await?,
-            external_network: external(neutron, config.external_network.as_slice()).await?.pop(),
             allowed_external_networks: external(neutron, &config.allowed_external_networks).await?,
             allowed_subnets: [pod_subnets.clone(), others].concat(),
             project,

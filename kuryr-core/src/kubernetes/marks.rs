@@ -30,7 +30,6 @@ pub(super) fn nodes(cluster: &str) -> Result<Owner> {
 }
 
 /// The addresses from which a node reaches pods: its own port's, and its internal ones.
-#[allow(dead_code, reason = "for the reconciler of policies")]
 pub(super) fn node_addresses(node: &Node) -> Vec<IpAddr> {
     let own = node.annotations().get(NODE_ADDRESSES).into_iter().flat_map(|list| list.split(','));
     let mut all: Vec<IpAddr> = own.filter_map(|address| address.parse().ok()).collect();

@@ -23,6 +23,10 @@ const NAMESPACE: &str = "kube-system";
 const NAME: &str = "kuryr-network-policy";
 const ENTRY: &str = "ledger.json";
 
+/// Why groups and policies are refused in a cluster without [`pod_groups`](super::Config).
+pub(super) const NO_POD_GROUPS: &str =
+    "this cluster's pods have the security groups of their node; use vlan mode for their own";
+
 /// One of Kubernetes' objects as the planner's type for it.
 pub(super) fn convert<K: Resource + Serialize, T: DeserializeOwned>(object: &K) -> Result<T> {
     serde_json::from_value(json!(object)).map_err(|error| {

@@ -1,6 +1,9 @@
 //! What the caches keep of each kind. A reconciler that needs one more field adds it here.
 
-use k8s_openapi::api::core::v1::{Container, Namespace, Node, NodeStatus, Pod, PodSpec, PodStatus};
+use k8s_openapi::api::core::v1::{
+    Container, Namespace, Node, NodeStatus, Pod, PodSpec, PodStatus, Service,
+};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use kube::api::ObjectMeta;
 
@@ -59,6 +62,14 @@ pub(super) fn namespace(namespace: &mut Namespace) {
 
 pub(super) fn policy(policy: &mut NetworkPolicy) {
     meta(&mut policy.metadata);
+}
+
+pub(super) fn service(service: &mut Service) {
+    service.metadata.resource_version = None;
+}
+
+pub(super) fn slice(slice: &mut EndpointSlice) {
+    meta(&mut slice.metadata);
 }
 
 /// Keeps its addresses.

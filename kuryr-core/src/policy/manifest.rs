@@ -83,13 +83,19 @@ pub(super) struct Identity {
 }
 
 impl Cluster {
-    /// Adds a manifest if it is a Namespace, a Pod or a NetworkPolicy, and says whether it was.
+    /// Adds a manifest if it is a Namespace, Pod, Node or NetworkPolicy, and says whether it was.
     pub fn add(&mut self, manifest: &Value) -> Result<bool> {
         let kind = manifest["kind"].as_str().unwrap_or_default();
         let added = match kind {
             "Namespace" => Deserialize::deserialize(manifest).map(|it| self.namespaces.push(it)),
             "Pod" => Deserialize::deserialize(manifest).map(|it| self.pods.push(it)),
             "NetworkPolicy" => Deserialize::deserialize(manifest).map(|it| self.policies.push(it)),
+            "Node" => {
+                let all = manifest["status"]["addresses"].as_array().into_iter().flatten();
+                all.filter(|it| it["type"] == "InternalIP").try_for_each(|it| {
+                    IpAddr::deserialize(&it["address"]).map(|it| self.nodes.push(it.into()))
+                })
+            }
             _ => return Ok(false),
         };
         added.map(|()| true).map_err(|error| {

@@ -54,7 +54,7 @@ impl Shared {
     pub(super) async fn audit(&self) -> Result<()> {
         // A listing takes time. It says nothing of ports that came or went meanwhile.
         let before: Vec<Record> = self.read(|table| table.records().cloned().collect());
-        let listed = self.source.list().await?;
+        let listed = self.source.audit().await?;
 
         let intact: HashSet<_> = listed.iter().map(|port| (port.id, &port.fingerprint)).collect();
         for record in before.iter().filter(|record| record.ready && !record.single_use) {

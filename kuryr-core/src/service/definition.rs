@@ -5,11 +5,11 @@ use std::fmt;
 use std::net::IpAddr;
 
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use super::manifest::{EndpointSlice, Endpoints, Metadata, Pod, Port, Service, ServiceType};
-use crate::{Error, Result};
+use crate::{Error, Result, manifest};
 
 /// A Service's namespace and name. It prints as `namespace/name`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -91,18 +91,15 @@ impl Definition {
 
     /// The Services in a file that `kubectl apply` would take: YAML documents, JSON, or a `List`.
     pub fn read(file: &[u8]) -> Result<Vec<Self>> {
-        let text = decode(file)?;
-        let as_json: Result<Vec<Value>, _> =
-            serde_json::Deserializer::from_str(&text).into_iter().collect();
-        Self::gather(as_json.or_else(|_| yaml_documents(&text))?)
+        Self::gather(manifest::read(file)?)
     }
 
     /// The Services among Kubernetes objects, each with its EndpointSlices or, if it has none, its
     /// Endpoints. Pods give the probes for health monitors, and other kinds are passed over.
     pub fn gather(objects: impl IntoIterator<Item = Value>) -> Result<Vec<Self>> {
         let mut all = Objects::default();
-        for object in objects {
-            all.add(object, None)?;
+        for object in manifest::open_lists(objects)? {
+            all.add(object)?;
         }
         let mut definitions: Vec<Self> = Vec::new();
         for service in std::mem::take(&mut all.services) {
@@ -145,14 +142,8 @@ impl Definition {
 }
 
 impl Objects {
-    /// The items of a `ServiceList` and its like have no kind of their own, but an `implied` one.
-    fn add(&mut self, mut object: Value, implied: Option<&str>) -> Result<()> {
-        if object.is_null() {
-            return Ok(());
-        }
-        let Some(kind) = object["kind"].as_str().or(implied).map(str::to_owned) else {
-            return Err(Error::invalid("a document has no `kind`, so it is no Kubernetes object"));
-        };
+    fn add(&mut self, object: Value) -> Result<()> {
+        let kind = object["kind"].as_str().unwrap_or_default().to_owned();
         let version = object["apiVersion"].as_str().unwrap_or("v1");
         match kind.as_str() {
             // Other API groups have kinds called Service too.
@@ -172,14 +163,7 @@ impl Objects {
                 let pod: Pod = typed(object, &kind)?;
                 self.pods.insert(key(&pod.metadata, &pod.metadata.name), pod);
             }
-            other => {
-                if let Some(implied) = other.strip_suffix("List")
-                    && let Some(Value::Array(items)) = object.get_mut("items").map(Value::take)
-                {
-                    let implied = Some(implied).filter(|it| !it.is_empty());
-                    items.into_iter().try_for_each(|item| self.add(item, implied))?;
-                }
-            }
+            _ => {}
         }
         Ok(())
     }
@@ -264,28 +248,4 @@ fn drop_nulls(value: &mut Value) {
         Value::Array(items) => items.iter_mut().for_each(drop_nulls),
         _ => {}
     }
-}
-
-fn yaml_documents(text: &str) -> Result<Vec<Value>> {
-    let documents = yaml_serde::Deserializer::from_str(text).map(|document| {
-        let mut value = yaml_serde::Value::deserialize(document)?;
-        value.apply_merge()?;
-        Ok(serde_json::to_value(value)?)
-    });
-    documents
-        .collect::<Result<_, crate::error::Cause>>()
-        .map_err(|error| Error::invalid("this is neither YAML nor JSON").caused_by(error))
-}
-
-/// UTF-8, or the UTF-16 that PowerShell writes.
-fn decode(file: &[u8]) -> Result<String> {
-    let wide = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
-    };
-    let text = match file {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
-    };
-    text.ok_or_else(|| Error::invalid("this is not text in UTF-8 or UTF-16"))
 }

@@ -7,14 +7,10 @@
 use neutron_client::PortId;
 use neutron_client::neutron::{FixedIpSpec, Port, PortFilter, PortUpdate};
 
-use super::marked::{DEVICE_OWNER, MarkedPorts};
+use super::marked::MarkedPorts;
+use crate::loan::{self, ADDED, BORROWER};
 use crate::ports::PortSpec;
-use crate::{Error, ErrorKind, Result};
-
-/// Then the borrower's cluster, host and instance.
-const BORROWER: &str = "kuryr.borrower.1:";
-/// Then an address that the port did not have.
-const ADDED: &str = "kuryr.added.1:";
+use crate::{DEVICE_OWNER, Error, ErrorKind, Result};
 
 /// Why a port is not free for a workload to borrow, if it is not.
 fn occupant(port: &Port, own_tag: &str) -> Option<String> {
@@ -105,34 +101,6 @@ impl MarkedPorts {
     }
 
     pub(super) async fn give_back(&self, id: PortId, host: &str) -> Result<()> {
-        let (ports, tag) = (self.neutron.ports(), self.borrower_tag());
-        let Some(port) = ports.get_opt(id).await?.filter(|port| port.tags.contains(&tag)) else {
-            return Ok(());
-        };
-        // With another borrower's tag beside ours, we lost the race and changed nothing.
-        let is_contested = port.tags.iter().any(|it| it.starts_with(BORROWER) && *it != tag);
-        if !is_contested || port.device_id == tag {
-            let is_ours =
-                port.host() == Some(host) && ["", DEVICE_OWNER].contains(&&*port.device_owner);
-            let mut change =
-                if is_ours { PortUpdate::new().clear_host() } else { PortUpdate::new() };
-            if port.device_id == tag {
-                change = change.device_id("").device_owner("");
-            }
-            let own = port
-                .fixed_ips
-                .iter()
-                .filter(|it| !port.tags.contains(&format!("{ADDED}{}", it.ip_address)));
-            if own.clone().count() < port.fixed_ips.len() {
-                change = change.fixed_ips(own);
-            }
-            if !change.is_empty() {
-                ports.update(id, &change).await?;
-            }
-            for added in port.tags.iter().filter(|tag| tag.starts_with(ADDED)) {
-                ports.remove_tag(id, added).await?;
-            }
-        }
-        Ok(ports.remove_tag(id, &tag).await?)
+        Ok(loan::give_back(&self.neutron, id, &self.borrower_tag(), host).await?)
     }
 }

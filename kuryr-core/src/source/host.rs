@@ -2,21 +2,22 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use neutron_client::Neutron;
-use neutron_client::neutron::{Port, PortUpdate, Status};
+use neutron_client::neutron::{Port, PortCreate, PortFilter, PortUpdate, Status};
 use vif_binding::Vif;
 
+use super::carrier::{Carrier, Whereabouts};
 use super::marked::MarkedPorts;
 use super::{Order, PortSource, SourcedPort, borrowed};
 use crate::ports::PortSpec;
-use crate::{Error, ErrorKind, Owner, Result};
+use crate::{DEVICE_OWNER, Error, ErrorKind, Owner, Result};
 
 const NEEDS_ROLE: &str = "binding a port to a host needs the admin or service role";
 
 /// Ports that are bound to this host, as a hypervisor's are. Needs the admin or service role.
 #[derive(Debug)]
 pub struct HostPorts {
-    pub(super) ports: MarkedPorts,
-    pub(super) host: String,
+    ports: MarkedPorts,
+    host: String,
     active_within: Duration,
 }
 
@@ -38,7 +39,7 @@ impl HostPorts {
     }
 
     /// Neutron reports a failed binding inside a successful reply.
-    pub(super) fn bound(&self, port: &Port, spec: &PortSpec) -> Result<SourcedPort> {
+    fn bound(&self, port: &Port, spec: &PortSpec) -> Result<SourcedPort> {
         match &port.vif_type {
             None => Err(Error::new(ErrorKind::Forbidden, NEEDS_ROLE)),
             Some(_) if port.is_bound() => Ok(sourced(port, spec.mtu)),
@@ -69,7 +70,7 @@ pub(super) fn sourced(port: &Port, mtu: u32) -> SourcedPort {
 }
 
 /// A member is refused another project's id before the binding is even looked at.
-pub(super) fn name_the_role(error: Error) -> Error {
+fn name_the_role(error: Error) -> Error {
     let is_about_roles = |it: &neutron_client::Error| {
         it.is_forbidden() || (it.status() == Some(400) && it.message().contains("admin"))
     };
@@ -155,5 +156,60 @@ impl PortSource for HostPorts {
             port => port,
         });
         Ok(ports.collect())
+    }
+}
+
+#[async_trait]
+impl Carrier for HostPorts {
+    fn marked(&self) -> &MarkedPorts {
+        &self.ports
+    }
+
+    async fn whereabouts(&self, port: &Port) -> Result<Whereabouts> {
+        Ok(match port.host() {
+            None => Whereabouts::Resting,
+            Some(host) if host == self.host => Whereabouts::Here,
+            Some(_) => Whereabouts::Elsewhere,
+        })
+    }
+
+    async fn make(&self, order: Order<'_>, description: String) -> Result<SourcedPort> {
+        let finish = |body: PortCreate| body.description(description).host(&self.host);
+        self.bound(&self.ports.create(order, finish).await?, order.spec)
+    }
+
+    async fn evict(&self, _: &Port) -> Result<bool> {
+        Ok(false)
+    }
+
+    async fn claim(&self, order: Order<'_>, change: PortUpdate) -> Result<PortUpdate> {
+        Ok(change.device_id(order.device_id()).host(&self.host))
+    }
+
+    async fn receive(&self, order: Order<'_>, port: Port) -> Result<SourcedPort> {
+        self.bound(&port, order.spec)
+    }
+
+    async fn let_go(&self, _: &Port) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn disclaim(&self, change: PortUpdate) -> PortUpdate {
+        change.clear_host()
+    }
+
+    async fn carried(
+        &self,
+        owns: &(dyn for<'a> Fn(&'a str) -> bool + Sync),
+    ) -> Result<Vec<(String, SourcedPort)>> {
+        let here = PortFilter::new().host(&self.host).device_owner(DEVICE_OWNER);
+        let mut ports = self.ports.neutron.ports().list_all(&here).await?;
+        ports.retain(|it| owns(&it.description) && it.host() == Some(&self.host));
+        let ports = self.ports.with_mtus(ports).await?.into_iter();
+        Ok(ports.map(|(port, mtu)| (port.description.clone(), sourced(&port, mtu))).collect())
+    }
+
+    fn explain(&self, error: Error) -> Error {
+        name_the_role(error)
     }
 }

@@ -7,24 +7,21 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use neutron_client::neutron::{FloatingIpFilter, Port, PortCreate, PortFilter, PortUpdate};
+use neutron_client::neutron::{FloatingIpFilter, Port, PortFilter, PortUpdate};
 use neutron_client::{Api, PortId};
 use tokio::time::{Instant, sleep};
 use tracing::info;
 
-use super::host::{name_the_role, sourced};
-use super::marked::DEVICE_OWNER;
-use super::{HostPorts, Order, PortSource, SourcedPort};
+use super::carrier::{Carrier, RESTING, Whereabouts};
+use super::host::sourced;
+use super::{HostPorts, Order, PortSource, SourcedPort, TrunkPorts};
 use crate::ports::PortSpec;
-use crate::{Error, ErrorKind, Owner, Result};
-
-/// The name of a port that nobody has.
-const RESTING: &str = "kuryr-kept";
+use crate::{Error, ErrorKind, KEPT_INSTANCE, Owner, Result};
 
 /// What a description holds.
 const MAX_DESCRIPTION: usize = 255;
 
-/// [`HostPorts`], which also keeps the port of any spec with an
+/// [`HostPorts`] or [`TrunkPorts`], which also keeps the port of any spec with an
 /// [`identity`](PortSpec::identity).
 ///
 /// Releasing such a port only unbinds and closes it; whoever knows that the identity is gone for
@@ -32,7 +29,7 @@ const MAX_DESCRIPTION: usize = 255;
 /// taken from another host even if that has not let go.
 #[derive(Debug)]
 pub struct KeptPorts {
-    inner: HostPorts,
+    inner: Box<dyn Carrier>,
     cluster: Owner,
     handover: Duration,
 }
@@ -40,7 +37,16 @@ pub struct KeptPorts {
 impl KeptPorts {
     /// Keeps ports for the cluster of `inner`'s owner. One such source may run on each host.
     pub fn new(inner: HostPorts) -> Result<Self> {
-        let cluster = Owner::cluster_wide(inner.ports.owner.cluster(), "kept")?;
+        Self::carried_by(Box::new(inner))
+    }
+
+    /// The same for VMs, between whose trunks a kept port moves. One may run on each trunk.
+    pub fn on_trunk(inner: TrunkPorts) -> Result<Self> {
+        Self::carried_by(Box::new(inner))
+    }
+
+    fn carried_by(inner: Box<dyn Carrier>) -> Result<Self> {
+        let cluster = Owner::cluster_wide(inner.marked().owner.cluster(), KEPT_INSTANCE)?;
         Ok(Self { inner, cluster, handover: Duration::from_secs(10) })
     }
 
@@ -51,38 +57,42 @@ impl KeptPorts {
     }
 
     fn api(&self) -> Api<Port> {
-        self.inner.ports.neutron.ports()
+        self.inner.marked().neutron.ports()
     }
 
-    fn identity_of<'a>(&self, port: &'a Port) -> Option<&'a str> {
-        port.description.strip_prefix(&self.cluster.mark())?.strip_prefix(' ')
+    fn identity_in<'a>(&self, description: &'a str) -> Option<&'a str> {
+        description.strip_prefix(&self.cluster.mark())?.strip_prefix(' ')
     }
 
     async fn find(&self, identity: &str) -> Result<Option<Port>> {
         let filter = PortFilter::new().description(format!("{} {identity}", self.cluster));
         let ports = self.api().list_all(&filter).await?.into_iter();
-        let ports = ports.filter(|port| self.identity_of(port) == Some(identity));
+        let ports = ports.filter(|port| self.identity_in(&port.description) == Some(identity));
         Ok(ports.min_by_key(|port| (port.created_at, port.id)))
     }
 
     /// Neutron accepts conditional writes that overlap, so `If-Match` alone would not stop the old
     /// host's release from undoing the new host's claim. The old host goes first, if it lives.
-    async fn obtain(&self, order: Order<'_>, identity: &str) -> Result<Port> {
+    async fn obtain(&self, order: Order<'_>, identity: &str) -> Result<SourcedPort> {
         let patience = Instant::now() + self.handover;
         loop {
             let Some(port) = self.find(identity).await? else {
                 return self.make(order, identity).await;
             };
-            match port.host() {
-                Some(host) if host == self.inner.host && port.name != order.name => {
+            match self.inner.whereabouts(&port).await? {
+                _ if port.name == order.name => {}
+                Whereabouts::Here => {
                     let why = format!("the kept port {} is still held on this host", port.id);
                     return Err(Error::new(ErrorKind::Unavailable, why));
                 }
-                Some(host) if host != self.inner.host && Instant::now() < patience => {
+                Whereabouts::Elsewhere if Instant::now() < patience => {
                     sleep(self.handover / 40).await;
                     continue;
                 }
                 _ => {}
+            }
+            if self.inner.evict(&port).await? {
+                continue;
             }
             self.drop_floating_ips(port.id).await?;
             if !fits(&port, order.spec) {
@@ -90,35 +100,22 @@ impl KeptPorts {
                 self.api().delete(port.id).await?;
                 return self.make(order, identity).await;
             }
-            match self.write(&port, &self.claim(order, &port)).await {
+            let claim = self.inner.claim(order, outfit(order, &port)).await?;
+            match self.write(&port, &claim).await {
                 Err(error) if error.is_stale() => {}
-                taken => return Ok(taken?),
+                taken => return self.inner.receive(order, taken?).await,
             }
         }
     }
 
-    async fn make(&self, order: Order<'_>, identity: &str) -> Result<Port> {
+    async fn make(&self, order: Order<'_>, identity: &str) -> Result<SourcedPort> {
         let description = format!("{} {identity}", self.cluster);
         if description.len() > MAX_DESCRIPTION {
             return Err(Error::invalid(format!(
                 "{identity} is too long a name to keep a port for"
             )));
         }
-        let finish = |body: PortCreate| body.description(description).host(&self.inner.host);
-        self.inner.ports.create(order, finish).await
-    }
-
-    fn claim(&self, order: Order<'_>, port: &Port) -> PortUpdate {
-        let spec = order.spec;
-        let mut change =
-            PortUpdate::new().name(order.name).device_id(order.device_id()).host(&self.inner.host);
-        change = spec.security_groups.clone().into_iter().fold(change, PortUpdate::security_groups);
-        change = spec.dns_name.iter().fold(change, PortUpdate::dns_name);
-        match spec.qos_policy {
-            Some(policy) => change.qos_policy(policy),
-            None if port.qos_policy_id.is_some() => change.clear_qos_policy(),
-            None => change,
-        }
+        self.inner.make(order, description).await
     }
 
     async fn write(&self, port: &Port, change: &PortUpdate) -> neutron_client::Result<Port> {
@@ -130,7 +127,7 @@ impl KeptPorts {
 
     /// Those that a host made for the port, and did not live to delete.
     async fn drop_floating_ips(&self, port: PortId) -> Result<()> {
-        let ports = &self.inner.ports;
+        let ports = self.inner.marked();
         for floating in ports.floating_ips(&FloatingIpFilter::new().port(port)).await? {
             let maker = Owner::from_mark(&floating.description);
             let is_a_hosts =
@@ -154,23 +151,22 @@ impl KeptPorts {
     }
 
     async fn put_to_rest(&self, order: Order<'_>, identity: &str) -> Result<()> {
-        self.inner.ports.delete_floating_ips(order).await?;
+        self.inner.marked().delete_floating_ips(order).await?;
         let held =
             async || Ok::<_, Error>(self.find(identity).await?.filter(|it| it.name == order.name));
         while let Some(port) = held().await? {
+            if self.inner.let_go(&port).await? {
+                continue;
+            }
             let untied = order.spec.untied();
             let mut ours = sourced(&port, untied.mtu);
-            match self
-                .inner
-                .ports
-                .tie(Order { spec: &untied, ..order }, &mut ours, order.spec)
-                .await
-            {
+            let bare = Order { spec: &untied, ..order };
+            match self.inner.marked().tie(bare, &mut ours, order.spec).await {
                 Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
                 _ => {}
             }
             // Groups and policies that a resting port had could not be deleted.
-            let mut change = PortUpdate::new().name(RESTING).device_id("").clear_host();
+            let mut change = self.inner.disclaim(PortUpdate::new().name(RESTING).device_id(""));
             if order.spec.security_groups.is_some() {
                 change = change.clear_security_groups();
             }
@@ -184,6 +180,18 @@ impl KeptPorts {
             }
         }
         Ok(())
+    }
+}
+
+/// What makes a kept port the order's, wherever it goes.
+fn outfit(order: Order<'_>, port: &Port) -> PortUpdate {
+    let (spec, mut change) = (order.spec, PortUpdate::new().name(order.name));
+    change = spec.security_groups.clone().into_iter().fold(change, PortUpdate::security_groups);
+    change = spec.dns_name.iter().fold(change, PortUpdate::dns_name);
+    match spec.qos_policy {
+        Some(policy) => change.qos_policy(policy),
+        None if port.qos_policy_id.is_some() => change.clear_qos_policy(),
+        None => change,
     }
 }
 
@@ -204,8 +212,8 @@ fn fits(port: &Port, spec: &PortSpec) -> bool {
 impl PortSource for KeptPorts {
     async fn create(&self, order: Order<'_>) -> Result<SourcedPort> {
         let Some(identity) = &order.spec.identity else { return self.inner.create(order).await };
-        let port = self.obtain(order, identity).await.map_err(name_the_role)?;
-        Ok(SourcedPort { identity: Some(identity.clone()), ..self.inner.bound(&port, order.spec)? })
+        let port = self.obtain(order, identity).await.map_err(|it| self.inner.explain(it))?;
+        Ok(SourcedPort { identity: Some(identity.clone()), ..port })
     }
 
     async fn update(
@@ -241,12 +249,10 @@ impl PortSource for KeptPorts {
 
     async fn list(&self) -> Result<Vec<SourcedPort>> {
         let mut all = self.inner.list().await?;
-        let here = PortFilter::new().host(&self.inner.host).device_owner(DEVICE_OWNER);
-        let mut kept = self.api().list_all(&here).await?;
-        kept.retain(|it| self.identity_of(it).is_some() && it.host() == Some(&self.inner.host));
-        for (port, mtu) in self.inner.ports.with_mtus(kept).await? {
-            let identity = self.identity_of(&port).map(str::to_owned);
-            all.push(SourcedPort { identity, ..sourced(&port, mtu) });
+        let is_kept = |description: &str| self.identity_in(description).is_some();
+        for (description, port) in self.inner.carried(&is_kept).await? {
+            let identity = self.identity_in(&description).map(str::to_owned);
+            all.push(SourcedPort { identity, ..port });
         }
         Ok(all)
     }

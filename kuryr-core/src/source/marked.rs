@@ -12,10 +12,7 @@ use tracing::warn;
 use super::addresses::{AddressBook, Search};
 use super::{Order, SourcedPort};
 use crate::ports::PortSpec;
-use crate::{Error, ErrorKind, HOLD_TAG, Owner, Result};
-
-/// What Kuryr's ports have always had, and what operators' scripts look for.
-pub(super) const DEVICE_OWNER: &str = "compute:kuryr";
+use crate::{DEVICE_OWNER, Error, ErrorKind, HOLD_TAG, Owner, Result};
 
 #[derive(Debug)]
 pub(crate) struct MarkedPorts {

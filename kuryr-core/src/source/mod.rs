@@ -5,6 +5,7 @@
 
 mod addresses;
 mod borrowed;
+mod carrier;
 mod floating;
 mod host;
 mod kept;
@@ -59,8 +60,13 @@ pub trait PortSource: Debug + Send + Sync {
     /// A port that is gone is a success, and one that has lost the mark is left alone.
     async fn delete(&self, order: Order<'_>, port: Option<&SourcedPort>) -> Result<()>;
 
-    /// Every port that has this daemon's mark.
+    /// Every port that has this daemon's mark. This only reads, since a dry run calls it.
     async fn list(&self) -> Result<Vec<SourcedPort>>;
+
+    /// The same, after mending whatever the source can of what others have changed.
+    async fn audit(&self) -> Result<Vec<SourcedPort>> {
+        self.list().await
+    }
 }
 
 impl<S: PortSource + 'static> From<S> for Box<dyn PortSource> {

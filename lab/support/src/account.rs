@@ -135,6 +135,21 @@ impl Account {
         self.get(path).as_array().unwrap().clone()
     }
 
+    /// All that the project has, without what changes when something is done and undone.
+    pub fn everything(&self) -> Vec<Value> {
+        let kinds = "security-groups networks subnets subnetpools routers ports trunks floatingips \
+            address-groups qos/policies http://127.0.0.1:9876/v2/lbaas/loadbalancers";
+        let list = |kind| self.list(&format!("{kind}?project_id={}", self.project));
+        let mut all: Vec<_> = kinds.split_whitespace().flat_map(list).collect();
+        for resource in all.iter_mut().map(|it| it.as_object_mut().unwrap()) {
+            resource.retain(|key, _| !["revision_number", "updated_at"].contains(&key.as_str()));
+            if let Some(Value::Array(rules)) = resource.get_mut("security_group_rules") {
+                rules.sort_by_key(|rule| text(rule, "id").to_owned());
+            }
+        }
+        all
+    }
+
     /// Whether there is anything at `path`.
     #[track_caller]
     pub fn exists(&self, path: &str) -> bool {

@@ -6,7 +6,6 @@ use anyhow::{Result, ensure};
 use kuryr_core::Owner;
 use kuryr_core::kubernetes::{ApiServer, NodeAgent, OwnPort};
 use kuryr_core::ports::{Ports, Settings};
-use kuryr_core::source::{HostPorts, KeptPorts};
 use kuryr_drivers::cluster::ClusterFlags;
 use kuryr_drivers::daemon::PortFlags;
 use kuryr_drivers::mode::Mode;
@@ -58,17 +57,22 @@ impl KubernetesFlags {
         let owner = NodeAgent::owner(&flags.cluster, host, &node)?;
 
         let is_vm = flags.mode.is_nested()?;
-        let ports = if is_vm {
-            ensure!(
-                flags.mode.mode == Some(Mode::Vlan),
-                "pods have security groups of their own, which in a VM takes --mode vlan"
-            );
-            ensure!(self.node_ip.is_empty(), "a VM reaches pods by its router: drop --node-ip");
-            flags.open(cloud, &owner, settings).await?
-        } else {
-            let source = KeptPorts::new(HostPorts::new(cloud.neutron()?, owner.clone())?)?;
-            flags.open_with(source, &owner, settings).await?
-        };
+        let is_on_pairs = matches!(flags.mode.mode, Some(Mode::Ipvlan | Mode::Macvlan));
+        ensure!(
+            !is_on_pairs || self.layout.no_pod_groups,
+            "in ipvlan and macvlan mode pods have the VM's security groups, and NetworkPolicies \
+             are refused: give every node and the controller --no-pod-groups, or use --mode vlan"
+        );
+        ensure!(
+            is_on_pairs || !self.layout.no_pod_groups,
+            "--no-pod-groups is for --mode ipvlan or macvlan"
+        );
+        ensure!(
+            !is_vm || self.node_ip.is_empty(),
+            "a VM reaches pods by its router: drop --node-ip"
+        );
+        let source = flags.mode.keeping_source(cloud.neutron()?, owner.clone()).await?;
+        let ports = flags.open_with(source, &owner, settings).await?;
         let (api, config) = (ApiServer::from_env().await?, self.layout.config(&flags.cluster));
         let agent = NodeAgent::open(api, cloud, ports.clone(), config, &node).await?;
         let own_port = OwnPort::new(&agent, host, flags.binders()?)?.node_addresses(self.node_ip);

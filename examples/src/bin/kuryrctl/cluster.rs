@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use kuryr_core::cluster::{Choice, Cluster, ClusterNetwork, Nodes, Spec, Step};
+use kuryr_core::cluster::{Choice, Cluster, ClusterNetwork, Mode, Nodes, Spec, Step};
 use neutron_client::Cloud;
 use serde::Serialize;
 
@@ -106,7 +106,7 @@ async fn up(target: &Target, spec: &Spec, output: Output) -> Result<()> {
         "the cluster is not complete; `cluster up` carries on from here, and `cluster down` undoes it",
     )?;
     let (changes, notes) = (plan.steps().len(), plan.notes().to_vec());
-    output.print(&Up { driver_flags: driver_flags(&network), network, changes, notes })
+    output.print(&Up { driver_flags: DriverFlags::of(&network), network, changes, notes })
 }
 
 async fn down(target: &Target, force: bool, output: Output) -> Result<()> {
@@ -125,24 +125,67 @@ async fn down(target: &Target, force: bool, output: Output) -> Result<()> {
     output.print(&Down { cluster: &target.name, changes })
 }
 
-/// What `kuryr-controller` and `kuryr-node` both take.
-fn driver_flags(network: &ClusterNetwork) -> Vec<String> {
-    let mut flags = vec![
-        format!("--cluster={}", network.cluster),
-        format!("--pod-subnet={}", network.pod_subnet),
-        format!("--service-subnet={}", network.service_subnet),
-        format!("--router={}", network.router),
-        format!("--security-group={}", network.pod_security_group),
-    ];
-    flags.extend(network.external_network.map(|id| format!("--external-network={id}")));
-    flags
+/// All that each program needs besides its credentials.
+#[derive(Serialize)]
+#[serde(rename_all = "kebab-case")]
+struct DriverFlags {
+    kuryr_controller: Vec<String>,
+    kuryr_node: Vec<String>,
+    kuryr_docker: Vec<String>,
+    /// For `docker network create`.
+    docker_network: Vec<String>,
+}
+
+impl DriverFlags {
+    fn of(network: &ClusterNetwork) -> Self {
+        let ClusterNetwork { pod_subnet, pod_security_group: group, .. } = network;
+        let cluster = format!("--cluster={}", network.cluster);
+        let mode = format!("--mode={}", network.mode);
+        let mut shared = vec![
+            cluster.clone(),
+            format!("--pod-subnet={pod_subnet}"),
+            format!("--service-subnet={}", network.service_subnet),
+            format!("--router={}", network.router),
+        ];
+        shared.extend(network.service_range.map(|it| format!("--service-range={it}")));
+        shared.extend(network.external_network.map(|id| format!("--external-network={id}")));
+        let mut docker_network = vec![
+            "--driver=kuryr".into(),
+            "--ipam-driver=kuryr".into(),
+            format!("--ipam-opt=neutron.subnet.uuid={pod_subnet}"),
+        ];
+        if network.mode == Mode::Vlan {
+            shared.push(format!("--security-group={group}"));
+            docker_network.push(format!("--opt=neutron.security-groups={group}"));
+        } else {
+            shared.push("--no-pod-groups".into());
+        }
+        Self {
+            kuryr_node: shared.iter().chain([&mode]).cloned().collect(),
+            kuryr_controller: shared,
+            kuryr_docker: vec![cluster, mode],
+            docker_network,
+        }
+    }
+}
+
+impl Display for DriverFlags {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut command = |program, flags: &[String], rest| {
+            writeln!(f, "  {program} \\\n    {}{rest}", flags.join(" \\\n    "))
+        };
+        command("kuryr-controller", &self.kuryr_controller, "")?;
+        command("kuryr-node", &self.kuryr_node, "")?;
+        command("kuryr-docker", &self.kuryr_docker, "")?;
+        command("docker network create", &self.docker_network, " pods")
+    }
 }
 
 #[derive(Serialize)]
 struct Up {
     #[serde(flatten)]
     network: ClusterNetwork,
-    driver_flags: Vec<String>,
+    driver_flags: DriverFlags,
     changes: usize,
     notes: Vec<String>,
 }
@@ -167,8 +210,7 @@ impl Display for Up {
         if let Some(range) = network.service_range {
             writeln!(f, "Service range  {range}")?;
         }
-        writeln!(f, "\nFlags for kuryr-controller and kuryr-node:")?;
-        write!(f, "  {}", self.driver_flags.join(" \\\n  "))
+        write!(f, "\nStart the drivers with:\n{}", self.driver_flags)
     }
 }
 

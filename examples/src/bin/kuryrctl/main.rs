@@ -32,7 +32,7 @@ enum Command {
     /// Find what the drivers would lack, and say how to mend it
     #[command(subcommand)]
     Doctor(doctor::Command),
-    /// Print the load balancers that Services would get, without a cloud or a cluster
+    /// Print what Services and NetworkPolicies would get, without a cloud or a cluster
     Plan(plan::Args),
     /// Show the attachments and warm pools of this host's daemons
     Status(daemons::Choice),

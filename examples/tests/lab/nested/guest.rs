@@ -14,14 +14,22 @@ use lab_support::{Account, Vm, attempt, eventually, lab_var, run, text};
 use serde_json::Value;
 use vif_binding::Netns;
 
-use super::Link;
-
 const KEYSTONE: u16 = 5000;
 const NEUTRON: u16 = 9696;
 const SHELL: u16 = 2222;
 
 /// Runs what a client sends, and answers with the exit status on one line and then the output.
 const SERVE: &str = r#"out=$(bash -ec "$(cat)" 2>&1 </dev/null); printf '%s\n%s' $? "$out""#;
+
+/// A link of the test's own, which goes when this is dropped.
+pub(super) struct Link(pub String);
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        let _ = attempt(&["ovs-vsctl", "--if-exists", "del-port", &self.0]);
+        let _ = attempt(&["ip", "link", "delete", &self.0]);
+    }
+}
 
 pub(super) struct Guest {
     qemu: Child,
@@ -51,10 +59,8 @@ impl Guest {
         ]);
 
         let (netns, cloud) = (Netns::open(neighbour.netns()).unwrap(), neighbour.ip());
-        for service in [KEYSTONE, NEUTRON] {
-            let listener = netns.run(|| TcpListener::bind((cloud, service))).unwrap().unwrap();
-            thread::spawn(move || listener.incoming().flatten().for_each(|it| relay(it, service)));
-        }
+        offer(neighbour, KEYSTONE);
+        offer(neighbour, NEUTRON);
 
         let mtu = &user.get(&format!("networks/{}", text(port, "network_id")))["mtu"];
         // The lab's userspace datapath would not fill in a checksum.
@@ -104,6 +110,13 @@ impl Guest {
             Err(output) => panic!("in the guest, {script}: status {output}"),
         }
     }
+}
+
+/// Has `neighbour` relay a port of the lab's loopback.
+pub(super) fn offer(neighbour: &Vm, service: u16) {
+    let (netns, ip) = (Netns::open(neighbour.netns()).unwrap(), neighbour.ip());
+    let listener = netns.run(|| TcpListener::bind((ip, service))).unwrap().unwrap();
+    thread::spawn(move || listener.incoming().flatten().for_each(|it| relay(it, service)));
 }
 
 fn relay(client: TcpStream, service: u16) {

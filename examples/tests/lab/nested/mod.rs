@@ -4,8 +4,10 @@ mod guest;
 mod guest_kernel;
 mod two_daemons;
 
-use lab_support::{Account, Plugin, attempt, lab_var, run, text, unique};
+use lab_support::{Account, Plugin, lab_var, run, text, unique};
 use serde_json::{Value, json};
+
+use self::guest::Link;
 
 /// A VM's port on a new network. It is bound, but nothing is plugged into it.
 fn bound_port(demo: &Account, cidr: &str) -> (Value, Value) {
@@ -16,16 +18,6 @@ fn bound_port(demo: &Account, cidr: &str) -> (Value, Value) {
     let host = json!({"binding:host_id": lab_var("LAB_HOST")});
     Account::named("admin").update("port", text(&port, "id"), host);
     (subnet, port)
-}
-
-/// A link of the test's own, which goes when this is dropped.
-struct Link(String);
-
-impl Drop for Link {
-    fn drop(&mut self) {
-        let _ = attempt(&["ovs-vsctl", "--if-exists", "del-port", &self.0]);
-        let _ = attempt(&["ip", "link", "delete", &self.0]);
-    }
 }
 
 #[test]

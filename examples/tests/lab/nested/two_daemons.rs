@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use kuryr_core::journal::MemoryJournal;
 use kuryr_core::placement::Placement;
 use kuryr_core::ports::{Lease, PortSpec, Ports, Settings};
-use kuryr_core::source::{PairPorts, Parent, PortSource, TrunkPorts};
+use kuryr_core::source::{KeptPorts, PairPorts, Parent, PortSource, TrunkPorts};
 use kuryr_core::{Owner, async_trait};
 use lab_support::{Account, text, unique};
 use neutron_client::{CloudBuilder, Neutron};
@@ -132,4 +132,36 @@ async fn two_daemons_on_one_trunk_share_no_vlan_id_and_lose_none() {
     let need = |it: &Lease| format!("{} {}", it.port.id, it.port.vif.vlan.unwrap());
     race([start().await, start().await], sub_ports, need).await;
     assert_eq!(demo.list(&format!("ports?network_id={}", text(&vm.0, "network_id"))).len(), 1);
+}
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn a_kept_port_is_taken_from_another_trunk_and_its_old_holder_leaves_it_alone() {
+    let demo = Account::named("demo");
+    let subnet = demo.subnet("10.75.0.0/24", json!({}));
+    let vms = [(); 2].map(|()| lab_support::Vm::boot(&demo, &subnet));
+    let trunks = vms.each_ref().map(|vm| demo.create("trunk", json!({"port_id": vm.port()["id"]})));
+    let (mut daemons, identity) = (Vec::new(), unique("pod=test/"));
+    for vm in &vms {
+        let source = |neutron, owner, parent| {
+            let source = KeptPorts::on_trunk(TrunkPorts::new(neutron, owner, parent)).unwrap();
+            source.handover_within(std::time::Duration::from_secs(1))
+        };
+        let mut daemon = Daemon::start(&demo, &(subnet.clone(), vm.port().clone()), source).await;
+        daemon.spec.identity = Some(identity.clone());
+        daemons.push(daemon);
+    }
+    let carried = || {
+        trunks
+            .each_ref()
+            .map(|it| demo.list(&format!("trunks/{}/get_subports", text(it, "id"))).len())
+    };
+    let old = daemons[0].ports.acquire("db", &daemons[0].spec).await.unwrap().port;
+    demo.on_drop("DELETE", &format!("ports/{}", old.id), Value::Null);
+    let new = daemons[1].ports.acquire("db", &daemons[1].spec).await.unwrap().port;
+    assert_eq!((new.id, new.mac, new.addresses), (old.id, old.mac, old.addresses));
+    daemons[0].give_up(["db"; 2]).await;
+    assert_eq!(carried(), [0, 1]);
+    daemons[1].give_up(["db"; 2]).await;
+    assert_eq!(carried(), [0, 0]);
 }

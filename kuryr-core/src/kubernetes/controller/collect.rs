@@ -19,7 +19,7 @@ use crate::kubernetes::cache::{Cache, Key};
 use crate::kubernetes::marks::{Identity, NODE_INSTANCE, NODE_PORT_INSTANCE};
 use crate::kubernetes::queue::Queue;
 use crate::kubernetes::trim;
-use crate::{Owner, Result};
+use crate::{DEVICE_OWNER, KEPT_INSTANCE, Owner, Result, in_vm};
 
 const SWEEP: &str = "all";
 
@@ -78,8 +78,7 @@ fn may_be_kept(pod: &Pod) -> bool {
 impl Collector<'_> {
     async fn sweep(&self) -> Result<()> {
         self.queue.push_in(SWEEP, self.cx.config.resync_every);
-        let filter = PortFilter::new().device_owner("compute:kuryr");
-        let ports = self.cx.neutron.ports().list_all(&filter).await?;
+        let ports = self.candidates().await?;
         let orphans = || self.orphans.lock().unwrap_or_else(PoisonError::into_inner);
         let (known, mut outcome) = (std::mem::take(&mut *orphans()), Ok(()));
         for port in &ports {
@@ -96,6 +95,16 @@ impl Collector<'_> {
         outcome
     }
 
+    /// A host's ports may be in any project. Those inside VMs have no `device_owner` in common,
+    /// since a trunk overwrites it, but are in the cluster's project.
+    async fn candidates(&self) -> Result<Vec<Port>> {
+        let api = self.cx.neutron.ports();
+        let mut ports = api.list_all(&PortFilter::new().project(&self.cx.layout.project)).await?;
+        ports.retain(|port| port.device_owner != DEVICE_OWNER);
+        ports.extend(api.list_all(&PortFilter::new().device_owner(DEVICE_OWNER)).await?);
+        Ok(ports)
+    }
+
     fn user_of(&self, port: &Port) -> Option<User> {
         let owner = Owner::from_mark(&port.description)?;
         if owner.cluster() != self.cx.config.cluster {
@@ -107,7 +116,7 @@ impl Collector<'_> {
                     name.strip_prefix(NODE_INSTANCE).or(name.strip_prefix(NODE_PORT_INSTANCE));
                 Some(User::Node(node?.to_owned()))
             }
-            (None, "kept") => {
+            (None, KEPT_INSTANCE) => {
                 Some(User::Pod(Identity::parse(port.description.rsplit(' ').next()?)?))
             }
             (None, _) => None,
@@ -184,8 +193,13 @@ impl Collector<'_> {
                 neutron.routers().remove_routes(router, &routes).await?;
             }
         }
+        if let Some(vm) = in_vm::vm_of(port) {
+            let addresses: Vec<_> = port.addresses().map(Into::into).collect();
+            in_vm::revoke_pairs(neutron, vm, &addresses).await?;
+        }
+        let was_on_trunk = in_vm::leave_trunk(neutron, port).await?;
         match port.revision_number {
-            Some(revision) if tied.is_empty() => {
+            Some(revision) if tied.is_empty() && !was_on_trunk => {
                 neutron.ports().delete_if(port.id, revision).await?
             }
             _ => neutron.ports().delete(port.id).await?,

@@ -6,17 +6,17 @@ mod collect;
 mod namespaces;
 mod node_group;
 mod policies;
+mod refusals;
 mod services;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
-use k8s_openapi::api::core::v1::{Namespace, Node, Pod};
+use k8s_openapi::api::core::v1::{Namespace, Node, Pod, Service};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::Api;
-use neutron_client::neutron::Subnet;
 use neutron_client::{Cloud, Neutron};
 use tokio::sync::watch;
 use tracing::{info, warn};
@@ -38,6 +38,7 @@ async fn reconcile(cx: &Context) {
         collect::run(cx).boxed(),
         namespaces::run(cx).boxed(),
         node_group::run(cx).boxed(),
+        refusals::run(cx).boxed(),
         services::run(cx).boxed(),
         policies::run(cx).boxed(),
     ])
@@ -48,18 +49,16 @@ async fn reconcile(cx: &Context) {
 /// dropped, wherever they are.
 struct Context {
     api: ApiServer,
-    #[allow(dead_code, reason = "for the reconciler of Services")]
-    cloud: Cloud,
     neutron: Neutron,
     config: Config,
     layout: Arc<Layout>,
-    services: Option<Services>,
+    balancers: Option<Services>,
     events: Events,
     pods: Cache<Pod>,
     namespaces: Cache<Namespace>,
     nodes: Cache<Node>,
-    /// The subnets that namespaces have to themselves, by the namespace's UID.
-    namespace_subnets: watch::Sender<BTreeMap<String, Vec<Subnet>>>,
+    services: Cache<Service>,
+    slices: Cache<EndpointSlice>,
 }
 
 impl Context {
@@ -75,7 +74,6 @@ impl Context {
 #[derive(Debug, Clone)]
 pub struct Controller {
     api: ApiServer,
-    cloud: Cloud,
     neutron: Neutron,
     config: Config,
     layout: Arc<Layout>,
@@ -91,7 +89,7 @@ impl Controller {
         let neutron = cloud.neutron()?;
         let layout = Arc::new(Layout::look_up(&neutron, &config).await?);
         let services = services::connect(&api, &cloud, &config).await?;
-        Ok(Self { api, cloud, neutron, config, layout, services, term: watch::Sender::new(()) })
+        Ok(Self { api, neutron, config, layout, services, term: watch::Sender::new(()) })
     }
 
     /// Whether this is the controller that works now.
@@ -136,23 +134,26 @@ impl Controller {
         let _term = self.term.subscribe();
         let cx = Context {
             api: self.api.clone(),
-            cloud: self.cloud.clone(),
             neutron: self.neutron.clone(),
             config: self.config.clone(),
             layout: self.layout.clone(),
-            services: self.services.clone(),
+            balancers: self.services.clone(),
             events: Events::new(self.api.clone(), "kuryr-controller"),
             pods: Cache::new(),
             namespaces: Cache::new(),
             nodes: Cache::new(),
-            namespace_subnets: watch::Sender::default(),
+            services: Cache::new(),
+            slices: Cache::new(),
         };
         tokio::join!(
             cx.pods.follow(cx.all(), "", trim::pod),
             cx.namespaces.follow(cx.all(), "", trim::namespace),
             cx.nodes.follow(cx.all(), "", trim::node),
+            cx.services.follow(cx.all(), "", trim::service),
+            cx.slices.follow(cx.all(), "", trim::slice),
             async {
                 tokio::join!(cx.pods.synced(), cx.namespaces.synced(), cx.nodes.synced());
+                tokio::join!(cx.services.synced(), cx.slices.synced());
                 reconcile(&cx).await;
             },
         );

@@ -50,10 +50,7 @@ pub(super) async fn run(cx: &Context) {
                 }
                 outcome
             }
-            None => {
-                cx.namespace_subnets.send_if_modified(|all| all.remove(&uid).is_some());
-                remove(cx, router, &mark).await
-            }
+            None => remove(cx, router, &mark).await,
         }
     };
     // One at a time: each changes the one router, and draws on the same pools.
@@ -86,7 +83,6 @@ async fn ensure(cx: &Context, router: RouterId, namespace: &Namespace, mark: &st
 
     let on_router = PortFilter::new().network(network.id).device_id(router.as_str());
     let routed = neutron.ports().list_all(&on_router).await?;
-    let mut subnets = Vec::new();
     for pool in &cx.layout.namespace_pools {
         let body = SubnetCreate::from_pool(network.id, pool.id, pool.ip_version)
             .name(&name)
@@ -99,11 +95,7 @@ async fn ensure(cx: &Context, router: RouterId, namespace: &Namespace, mark: &st
             neutron.routers().add_interface(router, subnet.id).await?;
             info!(namespace = namespace.name_any(), cidr = %subnet.cidr, "routed a subnet");
         }
-        subnets.push(subnet);
     }
-    let uid = namespace.uid().unwrap_or_default();
-    cx.namespace_subnets
-        .send_if_modified(|all| all.insert(uid, subnets.clone()).as_ref() != Some(&subnets));
 
     let id = network.id.as_str();
     if namespace.annotations().get(NAMESPACE_NETWORK).is_none_or(|known| known != id) {

@@ -9,6 +9,9 @@ use crate::kubernetes::marks;
 use crate::kubernetes::queue::Queue;
 
 pub(super) async fn run(cx: &Context) {
+    if !cx.config.pod_groups {
+        return;
+    }
     let queue = &Queue::new();
     queue.push("nodes");
     let resync = |key| async move {

@@ -3,8 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{self, ConfigMap, Pod};
-use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
@@ -52,12 +51,14 @@ struct Reconciler<'a> {
 }
 
 pub(super) async fn run(cx: &Context) {
+    if !cx.config.pod_groups {
+        return;
+    }
     let Ok(owner) = Owner::cluster_wide(&cx.config.cluster, "policies") else {
         return error!("the cluster's name cannot mark security groups");
     };
     let (queue, store) = (Queue::new(), LedgerMap(cx.api.clone()));
     let (policies, ledger) = (Cache::<NetworkPolicy>::new(), Cache::<ConfigMap>::new());
-    let (services, slices) = (Cache::<v1::Service>::new(), Cache::<EndpointSlice>::new());
     let wake = || {
         let queue = queue.clone();
         move || queue.push_in(Doubt::Nothing, GATHER)
@@ -90,21 +91,15 @@ pub(super) async fn run(cx: &Context) {
         namespaces: Mirror::of(&cx.namespaces, wake()),
         pods: Mirror::of(&cx.pods, wake()),
         policies: Mirror::of(&policies, wake()),
-        services: Mirror::of(&services, wake()),
-        slices: Mirror::of(&slices, wake()),
+        services: Mirror::of(&cx.services, wake()),
+        slices: Mirror::of(&cx.slices, wake()),
         queue: queue.clone(),
     };
     queue.push(Doubt::Everything);
-    tokio::join!(
-        policies.follow(cx.all(), "", trim::policy),
-        services.follow(cx.all(), "", |_| {}),
-        slices.follow(cx.all(), "", |_| {}),
-        store.follow(&ledger),
-        async {
-            tokio::join!(policies.synced(), services.synced(), slices.synced());
-            queue.run("NetworkPolicies", 1, |doubt| it.round(doubt)).await;
-        }
-    );
+    tokio::join!(policies.follow(cx.all(), "", trim::policy), store.follow(&ledger), async {
+        policies.synced().await;
+        queue.run("NetworkPolicies", 1, |doubt| it.round(doubt)).await;
+    });
 }
 
 impl Reconciler<'_> {

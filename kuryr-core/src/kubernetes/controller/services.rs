@@ -17,7 +17,7 @@ use tracing::warn;
 
 use super::Context;
 use crate::kubernetes::api::call;
-use crate::kubernetes::cache::{Cache, Key};
+use crate::kubernetes::cache::Key;
 use crate::kubernetes::queue::Queue;
 use crate::kubernetes::{ApiServer, Config};
 use crate::service::{Definition, Outcome, Provider, ServiceName, Services, Settings, Wanted};
@@ -84,8 +84,6 @@ type Served = (Wanted, Outcome);
 struct Reconciler<'a> {
     cx: &'a Context,
     cloud: &'a Services,
-    services: Cache<Service>,
-    slices: Cache<EndpointSlice>,
     /// The keys of each Service's slices.
     slices_of: Arc<Mutex<BTreeMap<Key, BTreeSet<Key>>>>,
     queue: Queue<Key>,
@@ -94,22 +92,20 @@ struct Reconciler<'a> {
 }
 
 pub(super) async fn run(cx: &Context) {
-    let Some(cloud) = &cx.services else { return };
+    let Some(cloud) = &cx.balancers else { return };
     let it = &Reconciler {
         cx,
         cloud,
-        services: Cache::new(),
-        slices: Cache::new(),
         slices_of: Arc::default(),
         queue: Queue::new(),
         last: Mutex::default(),
     };
     let queue = it.queue.clone();
-    it.services.listen(move |old, new| {
+    cx.services.listen(move |old, new| {
         old.or(new).into_iter().for_each(|service| queue.push_in(Key::of(service), GATHER));
     });
     let (queue, index) = (it.queue.clone(), it.slices_of.clone());
-    it.slices.listen(move |old, new| {
+    cx.slices.listen(move |old, new| {
         let mut index = lock(&index);
         for (slice, exists) in [(old, false), (new, true)] {
             let Some((slice, service)) = slice.and_then(|it| Some((it, service_of(it)?))) else {
@@ -124,8 +120,6 @@ pub(super) async fn run(cx: &Context) {
         }
     });
 
-    let trim_service = |service: &mut Service| service.metadata.resource_version = None;
-    let trim_slice = |slice: &mut EndpointSlice| crate::kubernetes::trim::meta(&mut slice.metadata);
     let resyncs = &Queue::new();
     resyncs.push("all");
     let resync = |key| async move {
@@ -133,15 +127,8 @@ pub(super) async fn run(cx: &Context) {
         it.resync().await
     };
     tokio::join!(
-        it.services.follow(cx.all(), "", trim_service),
-        it.slices.follow(cx.all(), "", trim_slice),
-        async {
-            tokio::join!(it.services.synced(), it.slices.synced());
-            tokio::join!(
-                resyncs.run("Services", 1, resync),
-                it.queue.run("Service", WORKERS, |key| it.reconcile(key)),
-            );
-        },
+        resyncs.run("Services", 1, resync),
+        it.queue.run("Service", WORKERS, |key| it.reconcile(key)),
     );
 }
 
@@ -157,10 +144,10 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Reconciler<'_> {
     async fn resync(&self) -> Result<()> {
         lock(&self.last).clear();
-        self.services.all().iter().for_each(|service| self.queue.push(Key::of(&**service)));
+        self.cx.services.all().iter().for_each(|service| self.queue.push(Key::of(&**service)));
         for name in self.cloud.in_cloud().await? {
             let key = Key::new(name.namespace(), name.name());
-            if self.services.get(&key).is_none() {
+            if self.cx.services.get(&key).is_none() {
                 self.queue.push(key);
             }
         }
@@ -169,7 +156,7 @@ impl Reconciler<'_> {
 
     async fn reconcile(&self, key: Key) -> Result<()> {
         let last = lock(&self.last).remove(&key);
-        let Some(service) = self.services.get(&key) else {
+        let Some(service) = self.cx.services.get(&key) else {
             // A slice's label can hold what is no Service's name.
             let Ok(name) = ServiceName::new(&key.namespace, &key.name) else { return Ok(()) };
             if self.cloud.reconcile(&Wanted::nothing(name)).await?.is_waiting {
@@ -210,7 +197,7 @@ impl Reconciler<'_> {
     fn define(&self, service: &Service) -> Result<Definition> {
         let key = Key::of(service);
         let keys = lock(&self.slices_of).get(&key).cloned().unwrap_or_default();
-        let slices: Vec<_> = keys.iter().filter_map(|key| self.slices.get(key)).collect();
+        let slices: Vec<_> = keys.iter().filter_map(|key| self.cx.slices.get(key)).collect();
         let mut objects = vec![json!(service)];
         objects.extend(slices.iter().map(|slice| json!(slice)));
         if service.annotations().contains_key(Definition::MONITOR_ANNOTATION) {

@@ -8,8 +8,10 @@ use neutron_client::{MacAddr, NetworkId};
 
 use super::groups::Groups;
 use super::site::Site;
+use crate::kubernetes::Config;
 use crate::kubernetes::cache::Key;
 use crate::kubernetes::marks::Identity;
+use crate::kubernetes::policies::NO_POD_GROUPS;
 use crate::placement::Placement;
 use crate::ports::PortAddress;
 use crate::{Error, Result, join, ranges};
@@ -37,7 +39,12 @@ pub(super) enum Floating {
 }
 
 impl Wishes {
-    pub(super) fn read(pod: &Pod, namespace: &Namespace, site: &Site) -> Result<Self> {
+    pub(super) fn read(
+        pod: &Pod,
+        namespace: &Namespace,
+        site: &Site,
+        config: &Config,
+    ) -> Result<Self> {
         let read = Reader([pod.annotations(), namespace.annotations()]);
         let mut owners = pod.owner_references().iter();
         let is_member = owners.any(|it| it.api_version == "apps/v1" && it.kind == "StatefulSet");
@@ -46,7 +53,10 @@ impl Wishes {
                 .map_err(|_| Error::invalid(format!("{text:?} is not \"true\" or \"false\"")))
         })?;
         let subnet = |text: &str| Ok(site.subnets.pick("subnet", text)?.to_string());
-        let group = |text: &str| site.groups.pick("security group", text);
+        let group = |text: &str| match config.pod_groups {
+            true => site.groups.pick("security group", text),
+            false => Err(Error::invalid(NO_POD_GROUPS)),
+        };
         Ok(Self {
             subnets: read.value(SUBNET, |text| list(text, subnet))?,
             ips: read.value(&[IP], |text| list(text, address))?.unwrap_or_default(),

@@ -20,7 +20,7 @@ use super::resolve::{PRIMARY, is_same};
 use crate::cni::{Attachment, Workload};
 use crate::kubernetes::api::call;
 use crate::kubernetes::cache::{Cache, Key};
-use crate::kubernetes::policies::{LedgerMap, Mirror, convert};
+use crate::kubernetes::policies::{LedgerMap, Mirror, NO_POD_GROUPS, convert};
 use crate::kubernetes::trim;
 use crate::policy::{self, Ledger, Membership, Move};
 use crate::ports::{Lease, PortSpec};
@@ -46,13 +46,13 @@ pub(super) fn no_ledger_yet() -> LedgerWatch {
 
 impl Agent {
     /// `chosen` are the groups that `kuryr/security-groups` names, and `usual` those of a pod that
-    /// chooses none. This is on the pod's start path; a transient error means "try again later".
+    /// chooses none. `None` is for a pod that has its node's. This is on the pod's start path; a transient error means "try again later".
     pub(super) async fn groups(
         &self,
         pod: &Pod,
         chosen: Option<Groups>,
         usual: &Groups,
-    ) -> Result<Groups> {
+    ) -> Result<Option<Groups>> {
         // Not from the watch, which may be behind: the policy may be only a moment older than the pod.
         let namespace = pod.namespace().unwrap_or_default();
         let api = Api::<NetworkPolicy>::namespaced(self.api.client.clone(), &namespace);
@@ -62,8 +62,12 @@ impl Agent {
 
         let pod = convert(pod)?;
         let wanted = Membership::of(&pod, &policies);
+        if !self.config.pod_groups {
+            let refusal = format!("a NetworkPolicy selects the pod, but {NO_POD_GROUPS}");
+            return if wanted.is_selected() { Err(Error::invalid(refusal)) } else { Ok(None) };
+        }
         let exact = self.on_ledger(|ledger| ledger.groups_at_start(&pod, &wanted)).await?;
-        Ok(exact.or(chosen).unwrap_or_else(|| usual.clone()))
+        Ok(exact.or(chosen).or_else(|| Some(usual.clone())))
     }
 
     /// Waits until no rule admits the port's addresses for the sake of an earlier pod.
@@ -156,6 +160,14 @@ impl Agent {
             let in_namespace = policies.in_namespace(&named.namespace);
             let wanted = Membership::of(&pod, in_namespace.iter().map(|it| &**it));
             let lease = it.lease;
+            if !self.config.pod_groups {
+                if wanted.is_selected() {
+                    let message =
+                        format!("the pod is NOT isolated by its NetworkPolicies: {NO_POD_GROUPS}");
+                    self.events.warn(&*object, "Unenforceable", message).await;
+                }
+                continue;
+            }
             match ledger.next_move(&pod, &wanted, lease.spec.security_groups.as_ref()) {
                 Move::Stay if !wanted.is_selected() && self.predates_controller(&lease) => {
                     moves.push((object, lease, None));
@@ -196,7 +208,7 @@ impl Agent {
             Some(groups) => groups,
             None => {
                 let (site, namespace) = (self.site().await?, self.namespace_of(pod).await?);
-                let chosen = Wishes::read(pod, &namespace, &site)?.groups;
+                let chosen = Wishes::read(pod, &namespace, &site, &self.config)?.groups;
                 chosen.unwrap_or_else(|| site.usual_groups.clone())
             }
         };

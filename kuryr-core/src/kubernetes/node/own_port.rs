@@ -21,7 +21,7 @@ use crate::kubernetes::api::{annotate, call};
 use crate::kubernetes::layout::Layout;
 use crate::kubernetes::marks::{self, NODE_ADDRESSES, NODE_PORT_INSTANCE};
 use crate::placement::Placement;
-use crate::ports::{PortAddress, PortSpec};
+use crate::ports::{AddressSpec, PortAddress, PortSpec};
 use crate::source::{HostPorts, Order, PortSource, SourcedPort};
 use crate::{Error, Owner, Result, backoff, join};
 
@@ -181,7 +181,11 @@ impl OwnPort {
         let order = Order { name: PORT_NAME, label: &self.agent.node, spec };
         let mut fitting = None;
         for port in self.source.list().await? {
+            // A cluster that has become dual stack needs its nodes in both families.
+            let has =
+                |entry: &AddressSpec| port.addresses.iter().any(|it| entry.draws_on(it.subnet));
             let fits = port.network == spec.network
+                && spec.addresses.iter().all(has)
                 && spec.pinned().all(|address| port.addresses.contains(&address));
             match self.binder.plan(&port.vif) {
                 Ok(_) if fits && fitting.is_none() => fitting = Some(port),

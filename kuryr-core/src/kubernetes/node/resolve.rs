@@ -92,7 +92,7 @@ impl Agent {
 
     async fn place(&self, workload: &Workload, pod: &Pod) -> Result<Placement> {
         let (site, namespace) = (self.site().await?, self.namespace_of(pod).await?);
-        let wishes = Wishes::read(pod, &namespace, &site)?;
+        let wishes = Wishes::read(pod, &namespace, &site, &self.config)?;
         let subnets = match &wishes.subnets {
             Some(chosen) => chosen.clone(),
             None if !self.config.namespace_subnet_pools.is_empty() => {
@@ -108,7 +108,9 @@ impl Agent {
         // Even on a shared network: groups and floating IPs must be in their port's project.
         spec.project = Some(site.project.clone());
         let usual = spec.security_groups.as_ref().unwrap_or(&site.usual_groups);
-        spec.security_groups = Some(self.groups(pod, wishes.groups.clone(), usual).await?);
+        // Without pod groups, those of the network configuration stay for the source to refuse.
+        let groups = self.groups(pod, wishes.groups.clone(), usual).await?;
+        spec.security_groups = groups.or(spec.security_groups.take());
         spec.dns_name = wishes.dns_name(pod).filter(|_| site.has_dns);
         spec.identity = wishes.identity.as_ref().map(ToString::to_string);
         spec.floating_ip = match wishes.floating {

@@ -160,7 +160,7 @@ impl Agent {
         if self.config.namespace_subnet_pools.is_empty() {
             let mut spec = self.subnets.place(&site.pod_subnets, &[]).await?.spec;
             spec.project = Some(site.project.clone());
-            spec.security_groups = Some(site.usual_groups.clone());
+            spec.security_groups = self.config.pod_groups.then(|| site.usual_groups.clone());
             if warm.as_ref() != Some(&spec) {
                 self.ports.keep_warm(&spec);
                 if let Some(old) = warm.replace(spec) {

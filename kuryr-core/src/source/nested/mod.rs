@@ -66,18 +66,21 @@ impl Nested {
     /// Not `compute:…`, which a member may create but not delete. It names the VM's port because
     /// VMs from one image often share a host name, and with it a mark.
     fn device_owner(&self, vm: &Vm) -> String {
-        format!("kuryr:{}:{}", self.mode.name(), vm.port)
+        crate::in_vm::device_owner(self.mode.name(), vm.port)
     }
 
     fn refuse(&self, what: &str, why: &str) -> Error {
         Error::invalid(format!("{what} is not possible in {} mode: {why}", self.mode.name()))
     }
 
-    fn check_is_new(&self, spec: &PortSpec) -> Result<()> {
-        // Not an error, since every pod of a StatefulSet asks for this unless told otherwise.
+    /// Not an error, since every pod of a StatefulSet asks for this unless told otherwise.
+    fn warn_if_to_be_kept(&self, spec: &PortSpec) {
         if let Some(identity) = &spec.identity {
-            warn!(identity, "ports are not kept inside a VM: this one goes with its workload");
+            warn!(identity, mode = self.mode.name(), "this port is not kept after its workload");
         }
+    }
+
+    fn check_is_new(&self, spec: &PortSpec) -> Result<()> {
         match spec.existing {
             Some(_) => Err(self.refuse("using an existing port", "the daemon makes its own")),
             None => Ok(()),

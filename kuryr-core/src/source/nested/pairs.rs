@@ -88,6 +88,18 @@ impl PairPorts {
         Edit { port: port.id, allow: self.pairs(vm, port), revoke: Vec::new() }
     }
 
+    /// The ports that this daemon made for this VM.
+    async fn reserving(&self, vm: &Vm) -> Result<Vec<Port>> {
+        let mut ports = self.nested.ports.list().await?;
+        ports.retain(|port| port.device_owner == self.nested.device_owner(vm));
+        Ok(ports)
+    }
+
+    async fn sourced(&self, vm: &Vm, ports: Vec<Port>) -> Result<Vec<SourcedPort>> {
+        let ports = self.nested.ports.with_mtus(ports).await?.into_iter();
+        Ok(ports.map(|(port, mtu)| self.nested.sourced(vm, port, mtu, None)).collect())
+    }
+
     /// Whether no port has the pair's address. If one has, the pair may be that port's by now.
     async fn is_ownerless(&self, pair: Pair, network: NetworkId) -> Result<bool> {
         let filter = PortFilter::new().network(network).ip_address(pair.ip);
@@ -156,6 +168,7 @@ impl PortSource for PairPorts {
     async fn create(&self, order: Order<'_>) -> Result<SourcedPort> {
         let nested = &self.nested;
         self.check(order.spec)?;
+        nested.warn_if_to_be_kept(order.spec);
         let vm = nested.vm().await?;
         let port = self.list.batches.expecting(async {
             let vm_port = nested.neutron().ports().get(vm.port).await?;
@@ -216,18 +229,20 @@ impl PortSource for PairPorts {
         Ok(())
     }
 
-    /// Every audit calls this, so it is also where the list of pairs is mended.
     async fn list(&self) -> Result<Vec<SourcedPort>> {
-        let (nested, vm) = (&self.nested, self.nested.vm().await?);
-        let mut ports = nested.ports.list().await?;
-        ports.retain(|port| port.device_owner == nested.device_owner(vm));
-        let vm_port = nested.neutron().ports().get(vm.port).await?;
+        let vm = self.nested.vm().await?;
+        self.sourced(vm, self.reserving(vm).await?).await
+    }
+
+    async fn audit(&self) -> Result<Vec<SourcedPort>> {
+        let vm = self.nested.vm().await?;
+        let mut ports = self.reserving(vm).await?;
+        let vm_port = self.nested.neutron().ports().get(vm.port).await?;
         for port in &mut ports {
             self.follow_groups(port, &vm_port).await?;
         }
         self.clear_returned(vm, &vm_port).await?;
-        let ports = nested.ports.with_mtus(ports).await?.into_iter();
-        let ports = ports.map(|(port, mtu)| nested.sourced(vm, port, mtu, None));
+        let ports = self.sourced(vm, ports).await?.into_iter();
         Ok(join_all(ports.map(|port| self.mend(vm, &vm_port, port))).await)
     }
 }

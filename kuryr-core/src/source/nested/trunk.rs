@@ -8,15 +8,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use neutron_client::neutron::{Port, PortCreate, Status, SubPort, Trunk, TrunkFilter};
+use neutron_client::neutron::{
+    Port, PortCreate, PortFilter, PortUpdate, Status, SubPort, Trunk, TrunkFilter,
+};
 use neutron_client::{Neutron, PortId};
 use tokio::time::sleep;
 
 use super::batch::Batches;
 use super::{Mode, Nested, Parent, Vm, needs_new_mac, replace};
 use crate::ports::PortSpec;
+use crate::source::carrier::{Carrier, RESTING, Whereabouts};
+use crate::source::marked::MarkedPorts;
 use crate::source::{Order, PortSource, SourcedPort};
-use crate::{Error, ErrorKind, Owner, Result, backoff};
+use crate::{Error, ErrorKind, Owner, Result, backoff, in_vm};
 
 const MOST_ATTEMPTS: u32 = 6;
 
@@ -161,28 +165,8 @@ fn no_trunk(Vm { link, port, .. }: &Vm) -> Error {
 #[async_trait]
 impl PortSource for TrunkPorts {
     async fn create(&self, order: Order<'_>) -> Result<SourcedPort> {
-        let nested = &self.nested;
-        nested.check_is_new(order.spec)?;
-        let vm = nested.vm().await?;
-        let port = self.batches.expecting(async {
-            self.trunk(vm).await?.ok_or_else(|| no_trunk(vm))?;
-            // A trunk refuses a port that has a `device_id`, but does not mind it getting one.
-            let finish =
-                |body: PortCreate| body.device_owner(nested.device_owner(vm)).device_id("");
-            nested.ports.create(order, finish).await
-        });
-        let port = port.await?;
-        let vlan = self.submit(Edit::Add(port.id)).await?.get(&port.id).copied();
-        let vlan = vlan.ok_or_else(|| {
-            Error::new(ErrorKind::Cloud, format!("the trunk gave port {} no VLAN id", port.id))
-        })?;
-        let mut port = nested.sourced(vm, port, order.spec.mtu, Some(vlan));
-        // DNS needs the `device_id` now. Otherwise it follows behind the reply.
-        if order.spec.dns_name.is_some() {
-            self.label(order, &port).await?;
-            port.label = order.label.into();
-        }
-        Ok(port)
+        self.nested.warn_if_to_be_kept(order.spec);
+        self.make(order, self.nested.ports.owner.mark()).await
     }
 
     async fn update(
@@ -235,6 +219,88 @@ impl PortSource for TrunkPorts {
         let sourced = |(port, mtu): (Port, u32)| {
             let vlan = vlans.get(&port.id).copied();
             nested.sourced(vm, port, mtu, vlan)
+        };
+        Ok(nested.ports.with_mtus(ports).await?.into_iter().map(sourced).collect())
+    }
+}
+
+#[async_trait]
+impl Carrier for TrunkPorts {
+    fn marked(&self) -> &MarkedPorts {
+        &self.nested.ports
+    }
+
+    async fn whereabouts(&self, port: &Port) -> Result<Whereabouts> {
+        Ok(if port.name == RESTING {
+            Whereabouts::Resting
+        } else if self.vlans().await?.contains_key(&port.id) {
+            Whereabouts::Here
+        } else {
+            Whereabouts::Elsewhere
+        })
+    }
+
+    async fn make(&self, order: Order<'_>, description: String) -> Result<SourcedPort> {
+        let nested = &self.nested;
+        nested.check_is_new(order.spec)?;
+        let vm = nested.vm().await?;
+        let port = self.batches.expecting(async {
+            self.trunk(vm).await?.ok_or_else(|| no_trunk(vm))?;
+            // A trunk refuses a port that has a `device_id`, but does not mind it getting one.
+            let finish = |body: PortCreate| {
+                body.description(description).device_owner(nested.device_owner(vm)).device_id("")
+            };
+            nested.ports.create(order, finish).await
+        });
+        self.receive(order, port.await?).await
+    }
+
+    async fn evict(&self, port: &Port) -> Result<bool> {
+        Ok(in_vm::leave_trunk(self.nested.neutron(), port).await?)
+    }
+
+    async fn claim(&self, _: Order<'_>, change: PortUpdate) -> Result<PortUpdate> {
+        Ok(change.device_id("").device_owner(self.nested.device_owner(self.nested.vm().await?)))
+    }
+
+    async fn receive(&self, order: Order<'_>, port: Port) -> Result<SourcedPort> {
+        let vlan = self.submit(Edit::Add(port.id)).await?.get(&port.id).copied();
+        let vlan = vlan.ok_or_else(|| {
+            Error::new(ErrorKind::Cloud, format!("the trunk gave port {} no VLAN id", port.id))
+        })?;
+        let vm = self.nested.vm().await?;
+        let mut port = self.nested.sourced(vm, port, order.spec.mtu, Some(vlan));
+        // DNS needs the `device_id` now. Otherwise it follows behind the reply.
+        if order.spec.dns_name.is_some() {
+            self.label(order, &port).await?;
+            port.label = order.label.into();
+        }
+        Ok(port)
+    }
+
+    async fn let_go(&self, port: &Port) -> Result<bool> {
+        let is_here = self.vlans().await?.contains_key(&port.id);
+        if is_here {
+            self.submit(Edit::Remove(port.id)).await?;
+        }
+        Ok(is_here)
+    }
+
+    fn disclaim(&self, change: PortUpdate) -> PortUpdate {
+        change.device_owner("")
+    }
+
+    async fn carried(
+        &self,
+        owns: &(dyn for<'a> Fn(&'a str) -> bool + Sync),
+    ) -> Result<Vec<(String, SourcedPort)>> {
+        let (nested, vm, vlans) = (&self.nested, self.nested.vm().await?, self.vlans().await?);
+        let on_trunk = PortFilter::new().ids(vlans.keys().copied());
+        let mut ports = nested.neutron().ports().list_all(&on_trunk).await?;
+        ports.retain(|it| owns(&it.description) && vlans.contains_key(&it.id));
+        let sourced = |(port, mtu): (Port, u32)| {
+            let (description, vlan) = (port.description.clone(), vlans.get(&port.id).copied());
+            (description, nested.sourced(vm, port, mtu, vlan))
         };
         Ok(nested.ports.with_mtus(ports).await?.into_iter().map(sourced).collect())
     }

@@ -1,9 +1,11 @@
-use kuryr_core::ErrorKind;
 use kuryr_core::cluster::Cluster;
+use kuryr_core::{ErrorKind, Owner};
+use neutron_fake::{FakeCloud, Role};
 use serde_json::{Value, json};
 
 use super::Site;
-use crate::world::id;
+use crate::docker::{Engine, adopting};
+use crate::world::{World, id, warm};
 
 impl Site {
     /// One of each kind that the drivers make, partly on a VM that is not the cluster's.
@@ -146,5 +148,74 @@ async fn a_qos_policy_takes_the_role_that_made_it_and_holds_up_nothing_else() {
     site.fake.add_account("demo", neutron_fake::Role::Admin);
     site.fake.expire_tokens();
     site.down().await.unwrap();
+    assert_eq!(site.fake.snapshot(), before);
+}
+
+#[tokio::test]
+async fn a_nodes_route_goes_from_any_router_and_a_foreign_one_stays_or_is_in_the_way() {
+    for yaml in ["", "router: edge"] {
+        let site = Site::new().await;
+        let (other, edge) = site.routed("other", "172.16.0.0/24");
+        let route = |router: &str, verb: &str, destination: &str, hop: &Value| {
+            let routes = json!([{"destination": destination, "nexthop": hop}]);
+            let path = format!("routers/{router}/{verb}_extraroutes");
+            site.put(path, json!({"router": {"routes": routes}}));
+        };
+        route(id(&edge), "add", "198.51.100.0/24", &json!("172.16.0.9"));
+        let before = site.fake.snapshot();
+
+        let network = site.settle(yaml).await;
+        let pods = site.demo.get("subnets", network.pod_subnet.as_str()).unwrap();
+        let own = |subnet: &Value| {
+            let port = json!({
+                "network_id": subnet["network_id"], "fixed_ips": [{"subnet_id": subnet["id"]}],
+                "description": "kuryr/1 cluster=prod host=h instance=node-port.h",
+            });
+            site.make("ports", port)["fixed_ips"][0]["ip_address"].take()
+        };
+        route(network.router.as_str(), "add", "192.0.2.1/32", &own(&pods));
+        route(id(&edge), "add", "192.0.2.2/32", &own(&other));
+        if !yaml.is_empty() {
+            let hop = json!("10.100.0.99");
+            route(id(&edge), "add", "192.0.2.3/32", &hop);
+            let teardown = site.cluster.plan_destroy().await.unwrap();
+            assert_eq!(teardown.obstacles(), ["router edge has a route through 10.100.0.99"]);
+            route(id(&edge), "remove", "192.0.2.3/32", &hop);
+        }
+        site.down().await.unwrap();
+        assert_eq!(site.fake.snapshot(), before, "{yaml}");
+    }
+}
+
+#[tokio::test]
+async fn foreign_ports_and_networks_lose_this_clusters_loans_and_tags_and_keep_others() {
+    let site = Site::new().await;
+    site.fake.add_account("demo", Role::Admin);
+    site.fake.expire_tokens();
+    let subnet = site.world.subnet("172.16.0.0/24");
+    let [lent, held] =
+        [(); 2].map(|()| site.make("ports", json!({"network_id": subnet["network_id"]})));
+    let engine = async |cluster| {
+        let mut world = World::on(&site.fake, FakeCloud::HOST, "demo").await;
+        world.owner = Owner::daemon(cluster, FakeCloud::HOST, "kuryr").unwrap();
+        let engine = Engine::start(&world, warm(0)).await;
+        let net = engine.create(&format!("--subnet 172.16.0.0/24 {}", adopting(&subnet))).await;
+        (engine, net.unwrap())
+    };
+    let hold = |cluster| {
+        site.put(format!("ports/{}/tags/kuryr-hold:{cluster}:shop:db", id(&held)), Value::Null);
+    };
+    engine("prod2").await.0.driver.crash().await;
+    hold("prod2");
+    let before = site.fake.snapshot();
+
+    let (engine, net) = engine("prod").await;
+    let borrowing = format!("--ip 172.16.0.77 --driver-opt neutron.port.uuid={}", id(&lent));
+    engine.run(&net, &borrowing).await.unwrap();
+    engine.driver.crash().await;
+    hold("prod");
+    site.down().await.unwrap();
+    // The fake's backend would see the link go with its host.
+    site.fake.overwrite("ports", id(&lent), json!({"status": "DOWN"})).unwrap();
     assert_eq!(site.fake.snapshot(), before);
 }

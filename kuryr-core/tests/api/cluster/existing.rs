@@ -5,7 +5,7 @@ use crate::world::id;
 
 impl Site {
     /// A subnet called `name`, on a router with a gateway.
-    fn routed(&self, name: &str, cidr: &str) -> (Value, Value) {
+    pub(super) fn routed(&self, name: &str, cidr: &str) -> (Value, Value) {
         let network = self.make("networks", json!({"name": name}));
         let subnet = self.world.subnet_on(&network["id"], cidr, json!({"name": name}));
         let gateway = json!({"network_id": self.public["id"]});

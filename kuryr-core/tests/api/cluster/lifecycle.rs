@@ -33,6 +33,7 @@ async fn the_defaults_give_a_whole_cluster_and_destroying_it_leaves_nothing() {
     assert_eq!(floating["floating_ip_address"], api.external.unwrap().ip().to_string());
 
     let services = site.demo.get("subnets", network.service_subnet.as_str()).unwrap();
+    assert_eq!(services["network_id"], site.list("subnets?name=prod-pods")[0]["network_id"]);
     assert_eq!(network.service_range.unwrap().to_string(), "10.96.0.0/16");
     assert_eq!(
         services["allocation_pools"],
@@ -209,4 +210,10 @@ async fn the_drivers_configuration_names_the_clusters_resources() {
     assert_eq!(config.security_groups, [named("security-groups?name=prod-pods")]);
     assert_eq!(config.router, Some(named("routers")));
     assert_eq!(config.external_network.as_deref(), Some(id(&site.public)));
+    assert_eq!(config.service_ranges, ["10.96.0.0/16".parse().unwrap()]);
+
+    // The pods' subnet is on a network of its own by now, which address pairs cannot reach.
+    let config = site.settle("trunks: false").await.kubernetes_config();
+    assert_eq!(config.pod_subnets, [named("subnets?name=prod-nodes")]);
+    assert!(!config.pod_groups && config.security_groups.is_empty());
 }

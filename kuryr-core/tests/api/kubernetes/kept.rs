@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{Cluster, annotated, member};
 use crate::world::eventually;
 
-fn assert_same_port(old: &Lease, new: &Lease) {
+pub(super) fn assert_same_port(old: &Lease, new: &Lease) {
     let identity = |it: &Lease| (it.port.id, it.port.mac, it.port.addresses.clone());
     assert_eq!(identity(old), identity(new));
 }

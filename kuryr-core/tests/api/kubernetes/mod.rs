@@ -1,6 +1,8 @@
 //! Nodes and controllers, on the fake cloud and a stub of the API server.
 
 mod controller;
+mod dual_stack;
+mod in_vms;
 mod kept;
 mod pods;
 mod policies;
@@ -12,7 +14,7 @@ use kuryr_core::cni::{PodRef, Workload};
 use kuryr_core::kubernetes::{ApiServer, Config, Controller, NodeAgent};
 use kuryr_core::placement::Resolver;
 use kuryr_core::ports::{Lease, Ports};
-use kuryr_core::source::{HostPorts, KeptPorts};
+use kuryr_core::source::{HostPorts, KeptPorts, PortSource};
 use kuryr_core::vif_binding::Presence;
 use lab_support::StubKube;
 use neutron_fake::Host;
@@ -70,8 +72,17 @@ impl Cluster {
     }
 
     async fn start_node(&self, world: World, ports: usize) -> Node {
-        let source = HostPorts::new(world.cloud.neutron().unwrap(), world.owner.clone()).unwrap();
-        let source = KeptPorts::new(source).unwrap().handover_within(Duration::from_millis(500));
+        let keeping = |it: KeptPorts| it.handover_within(Duration::from_millis(500)).into();
+        let source: Box<dyn PortSource> = match &world.vm {
+            None => {
+                let source = HostPorts::new(world.cloud.neutron().unwrap(), world.owner.clone());
+                keeping(KeptPorts::new(source.unwrap()).unwrap())
+            }
+            Some(vm) if vm.mode == "vlan" => {
+                keeping(KeptPorts::on_trunk(vm.trunk_ports(&world)).unwrap())
+            }
+            Some(vm) => vm.source(&world),
+        };
         let settings = warm(ports).label_ports(true);
         let ports = Ports::open(source, world.kernel.clone(), world.journal.clone(), settings);
         let (ports, config) = (ports.await.unwrap(), self.config.clone());
@@ -91,6 +102,50 @@ impl Cluster {
         let pod = json!({"metadata": metadata, "spec": spec});
         let pod = self.kube.put(&format!("pods/shop/{name}"), pod);
         PodRef::new("shop", name, pod["metadata"]["uid"].as_str().map(str::to_owned))
+    }
+
+    /// Starts a pod, and reports its addresses as a kubelet does.
+    async fn start(&self, node: &Node, name: &str, metadata: Value) -> Lease {
+        let pod = self.pod(name, node.world.owner.host().unwrap(), metadata);
+        let (lease, path) = (node.add(&pod).await.unwrap(), format!("pods/shop/{name}"));
+        let mut pod = self.kube.get(&path).unwrap();
+        let ips: Vec<_> = lease.port.addresses.iter().map(|it| json!({"ip": it.ip})).collect();
+        pod["status"] = json!({"podIPs": ips});
+        self.kube.put(&path, pod);
+        lease
+    }
+
+    /// Makes the Service `shop/db`, of type LoadBalancer, lead to `pod`'s addresses.
+    fn expose(&self, cluster_ips: &[&str], pod: &Lease) {
+        let ports = json!([{"port": 80, "protocol": "TCP"}]);
+        let spec = json!({"type": "LoadBalancer", "clusterIPs": cluster_ips, "ports": ports});
+        for address in &pod.port.addresses {
+            let family = if address.ip.is_ipv4() { "IPv4" } else { "IPv6" };
+            let slice = json!({
+                "metadata": {"labels": {"kubernetes.io/service-name": "db"}},
+                "addressType": family, "ports": ports, "endpoints": [{"addresses": [address.ip]}],
+            });
+            self.kube.put(&format!("endpointslices/shop/db-{family}"), slice);
+        }
+        self.kube.put("services/shop/db", json!({"spec": spec}));
+    }
+
+    /// The addresses of all load balancers' members, in order.
+    fn members(&self) -> Vec<String> {
+        let list = |path: &str| self.world.demo.list(path).unwrap_or_default();
+        let pools = list("lbaas/pools");
+        let members = pools.iter().flat_map(|it| list(&format!("lbaas/pools/{}/members", id(it))));
+        let mut all: Vec<_> = members.map(|it| it["address"].as_str().unwrap().into()).collect();
+        all.sort();
+        all
+    }
+
+    /// Lets only pods labelled `web` reach those labelled `db`, and only on port 80.
+    fn admit_web(&self) {
+        let app = |name| json!({"matchLabels": {"app": name}});
+        let rule = json!({"from": [{"podSelector": app("web")}], "ports": [{"port": 80}]});
+        let spec = json!({"podSelector": app("db"), "ingress": [rule]});
+        self.kube.put("networkpolicies/shop/db", json!({"spec": spec}));
     }
 
     /// A lease's port as Neutron has it now.
@@ -128,6 +183,10 @@ impl Node {
 
 fn annotated(annotations: Value) -> Value {
     json!({"annotations": annotations})
+}
+
+fn labelled(app: &str) -> Value {
+    json!({"labels": {"app": app}})
 }
 
 /// The metadata of a pod of the StatefulSet `db`.

@@ -27,11 +27,22 @@ pub struct Vm {
 }
 
 impl Vm {
+    /// A VM on `port`, which is on `subnet`.
+    pub fn new(mode: &'static str, port: Value, subnet: Value) -> Self {
+        let mac = port["mac_address"].as_str().unwrap().parse().unwrap();
+        let parent = Parent::new("eth0".parse().unwrap(), mac);
+        Self { mode, parent, port, subnet, settle_time: Duration::from_millis(10) }
+    }
+
+    pub fn trunk_ports(&self, world: &World) -> TrunkPorts {
+        TrunkPorts::new(world.cloud.neutron().unwrap(), world.owner.clone(), self.parent.clone())
+    }
+
     pub fn source(&self, world: &World) -> Box<dyn PortSource> {
         let neutron = world.cloud.neutron().unwrap();
         let (owner, parent, settle) = (world.owner.clone(), self.parent.clone(), self.settle_time);
         match self.mode {
-            "vlan" => Box::new(TrunkPorts::new(neutron, owner, parent)),
+            "vlan" => Box::new(self.trunk_ports(world)),
             "ipvlan" => Box::new(PairPorts::ipvlan(neutron, owner, parent).settle_time(settle)),
             _ => Box::new(PairPorts::macvlan(neutron, owner, parent).settle_time(settle)),
         }
@@ -52,9 +63,7 @@ impl World {
             self.demo.create("trunks", json!({"port_id": port["id"]})).unwrap();
         }
         self.admin.update("ports", id(&port), json!({"binding:host_id": FakeCloud::HOST})).unwrap();
-        let mac = port["mac_address"].as_str().unwrap().parse().unwrap();
-        let parent = Parent::new("eth0".parse().unwrap(), mac);
-        self.vm = Some(Vm { mode, parent, port, subnet, settle_time: Duration::from_millis(10) });
+        self.vm = Some(Vm::new(mode, port, subnet));
         self
     }
 

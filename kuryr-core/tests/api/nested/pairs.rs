@@ -105,6 +105,9 @@ async fn an_audit_puts_back_lost_pairs_and_takes_out_those_that_came_back() {
     let ours = ports.acquire("a", &spec).await.unwrap();
 
     set_pairs(&world, stale);
+    world.fake.clear_calls();
+    ports.garbage().await.unwrap();
+    assert_eq!(world.fake.count(Calls::writes()), 0, "a dry run mends nothing");
     ports.audit().await.unwrap();
     assert_eq!(allowed(&world), needed(&world, &[ours, theirs.unwrap()]));
     world.fake.clear_calls();

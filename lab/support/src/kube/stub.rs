@@ -59,6 +59,11 @@ impl StubKube {
         stub
     }
 
+    /// The port of loopback that it listens on.
+    pub fn port(&self) -> u16 {
+        self.address.port()
+    }
+
     /// The file that leads a client here.
     pub fn kubeconfig(&self) -> PathBuf {
         self.directory.path().join("kubeconfig")

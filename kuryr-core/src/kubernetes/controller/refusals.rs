@@ -1,0 +1,34 @@
+//! Tells the authors of NetworkPolicies that a cluster without pod groups cannot enforce them.
+
+use k8s_openapi::api::networking::v1::NetworkPolicy;
+
+use super::Context;
+use crate::kubernetes::cache::{Cache, Key};
+use crate::kubernetes::policies::NO_POD_GROUPS;
+use crate::kubernetes::queue::Queue;
+use crate::kubernetes::trim;
+
+pub(super) async fn run(cx: &Context) {
+    if cx.config.pod_groups {
+        return;
+    }
+    let (policies, queue) = (&Cache::<NetworkPolicy>::new(), &Queue::new());
+    let changed = queue.clone();
+    policies.listen(move |_, new| new.into_iter().for_each(|it| changed.push(Key::of(it))));
+    let refuse = |key: Key| async move {
+        if let Some(policy) = policies.get(&key) {
+            let message = format!(
+                "the pods that it selects will not start, and those that run already are NOT \
+                 isolated: {NO_POD_GROUPS}"
+            );
+            cx.events.warn(&*policy, "Unenforceable", message).await;
+            // An Event expires, and the warning must not.
+            queue.push_in(key, cx.config.resync_every);
+        }
+        Ok(())
+    };
+    tokio::join!(
+        policies.follow(cx.all(), "", trim::policy),
+        queue.run("NetworkPolicy", 1, refuse)
+    );
+}

@@ -1,0 +1,43 @@
+//! The tags on a port that a daemon has borrowed. They alone are enough to give it back.
+
+use neutron_client::neutron::PortUpdate;
+use neutron_client::{Neutron, PortId, Result};
+
+use crate::DEVICE_OWNER;
+
+/// Then the borrower's cluster, host and instance, with colons between them.
+pub(crate) const BORROWER: &str = "kuryr.borrower.1:";
+/// Then an address that the port did not have.
+pub(crate) const ADDED: &str = "kuryr.added.1:";
+
+/// Undoes what the borrower with this `tag` did on `host`.
+pub(crate) async fn give_back(neutron: &Neutron, id: PortId, tag: &str, host: &str) -> Result<()> {
+    let (ports, tag) = (neutron.ports(), tag.to_owned());
+    let Some(port) = ports.get_opt(id).await?.filter(|port| port.tags.contains(&tag)) else {
+        return Ok(());
+    };
+    // With another borrower's tag beside ours, we lost the race and changed nothing.
+    let is_contested = port.tags.iter().any(|it| it.starts_with(BORROWER) && *it != tag);
+    if !is_contested || port.device_id == tag {
+        let is_ours =
+            port.host() == Some(host) && ["", DEVICE_OWNER].contains(&&*port.device_owner);
+        let mut change = if is_ours { PortUpdate::new().clear_host() } else { PortUpdate::new() };
+        if port.device_id == tag {
+            change = change.device_id("").device_owner("");
+        }
+        let own = port
+            .fixed_ips
+            .iter()
+            .filter(|it| !port.tags.contains(&format!("{ADDED}{}", it.ip_address)));
+        if own.clone().count() < port.fixed_ips.len() {
+            change = change.fixed_ips(own);
+        }
+        if !change.is_empty() {
+            ports.update(id, &change).await?;
+        }
+        for added in port.tags.iter().filter(|tag| tag.starts_with(ADDED)) {
+            ports.remove_tag(id, added).await?;
+        }
+    }
+    ports.remove_tag(id, &tag).await
+}

@@ -1,0 +1,56 @@
+//! What differs between keeping a port that is bound to a host, and one that is on a VM's trunk.
+
+use async_trait::async_trait;
+use neutron_client::neutron::{Port, PortUpdate};
+
+use super::marked::MarkedPorts;
+use super::{Order, PortSource, SourcedPort};
+use crate::{Error, Result};
+
+/// The name of a kept port that nobody has.
+pub(super) const RESTING: &str = "kuryr-kept";
+
+/// Who has a kept port.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Whereabouts {
+    Resting,
+    Here,
+    Elsewhere,
+}
+
+/// A source whose ports can pass from one machine to another.
+#[async_trait]
+pub(super) trait Carrier: PortSource {
+    fn marked(&self) -> &MarkedPorts;
+
+    async fn whereabouts(&self, port: &Port) -> Result<Whereabouts>;
+
+    /// Like `create`, with another description than the daemon's mark.
+    async fn make(&self, order: Order<'_>, description: String) -> Result<SourcedPort>;
+
+    /// Frees the port from any machine, where a claim alone would not. Says whether it changed.
+    async fn evict(&self, port: &Port) -> Result<bool>;
+
+    /// Adds to `change` what makes the port this machine's.
+    async fn claim(&self, order: Order<'_>, change: PortUpdate) -> Result<PortUpdate>;
+
+    /// Makes a claimed port fit to be plugged.
+    async fn receive(&self, order: Order<'_>, port: Port) -> Result<SourcedPort>;
+
+    /// Like [`evict`](Self::evict), but only from this machine: a successor may have it by now.
+    async fn let_go(&self, port: &Port) -> Result<bool>;
+
+    /// Adds to `change` what undoes a claim.
+    fn disclaim(&self, change: PortUpdate) -> PortUpdate;
+
+    /// The ports on this machine that `owns` picks by description, each with that description.
+    async fn carried(
+        &self,
+        owns: &(dyn for<'a> Fn(&'a str) -> bool + Sync),
+    ) -> Result<Vec<(String, SourcedPort)>>;
+
+    /// Says what a refusal means here.
+    fn explain(&self, error: Error) -> Error {
+        error
+    }
+}
