@@ -3,6 +3,7 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod cni;
+mod deployment;
 mod docker;
 mod kubernetes;
 mod load_balancers;

@@ -115,6 +115,11 @@ impl Kube {
         self.flags = format!("{LAYOUT} {flags}");
     }
 
+    /// The flags that both programs get.
+    pub fn flags(&self) -> &str {
+        &self.flags
+    }
+
     /// A further controller, with a log of its own.
     pub fn rival_controller(&self) -> Daemon {
         spawn_controller(self.programs, &self.flags, &self.logs, &unique("rival-"))
