@@ -1,42 +1,4 @@
-//! Container networking on OpenStack Neutron.
-//!
-//! | Module | Feature | What it does |
-//! |---|---|---|
-//! | `ports` | `ports` | One port lifecycle with warm pools, under every container runtime |
-//! | `source`, `journal`, `placement` | `ports`, `sqlite` | Its seams: how a port is made, what is remembered, where a workload goes |
-//! | `cni` | `cni`, `cni-server` | The Container Network Interface |
-//! | `docker` | `docker`, `docker-server`, `docker-tls` | Docker's network and IPAM protocol |
-//! | `policy` | `policies` | Kubernetes' NetworkPolicy as security groups |
-//! | `kubernetes` | `kubernetes`, `kubernetes-node` | A Kubernetes cluster's controller, and its nodes' part |
-//! | `service` | `services` | Kubernetes Services as Octavia load balancers |
-//! | `manifest` | `services` | Files of Kubernetes objects, for planning without a cluster |
-//! | `cluster` | `cluster` | A cluster's networks from one description |
-//!
-//! The crate starts no runtime and spawns no task: background work is a future for the caller to
-//! spawn. Whatever it creates in Neutron carries an [`Owner`]'s mark, and it deletes nothing else.
-//!
-//! This gives a network namespace a port, with the features `ports` and vif-binding's `ovs`:
-//!
-//! ```no_run
-//! # #[cfg(feature = "ports")]
-//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
-//! use kuryr_core::ports::{Ports, Settings};
-//! use kuryr_core::vif_binding::{Binders, Netns};
-//! use kuryr_core::{Owner, journal::MemoryJournal, placement::Placement, source::HostPorts};
-//!
-//! let neutron = kuryr_core::neutron_client::Cloud::from_env().await?.neutron()?;
-//! let source = HostPorts::new(neutron.clone(), Owner::daemon("prod", "node-1", "mine")?)?;
-//! let ports = Ports::open(source, Binders::new(), MemoryJournal::new(), Settings::default()).await?;
-//! tokio::spawn(ports.run());
-//!
-//! let placement = Placement::look_up(&neutron, &["private-subnet"]).await?;
-//! let lease = ports.acquire("web", &placement.spec).await?;
-//! let eth0 = placement.interface("eth0".parse()?, &lease.port);
-//! lease.plugged.attach(&Netns::open("/run/netns/web")?, &eth0).await?;
-//! # Ok(())
-//! # }
-//! ```
-
+#![doc = include_str!("../README.md")]
 // The helpers at the root serve several features, and a build with few leaves some unused.
 #![cfg_attr(not(feature = "docker"), allow(dead_code))]
 

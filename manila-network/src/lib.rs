@@ -1,52 +1,12 @@
-//! Addresses and networks for share servers, so that a storage driver holds no networking code.
+#![doc = include_str!("../README.md")]
 //!
-//! A driver says which [`Mode`]s it supports. The configuration gives each [`Backend`] a mode and
-//! a [`Helper`], and the driver asks that helper for each share server's addresses.
-//!
-//! ```
-//! use std::sync::Arc;
-//!
-//! use manila_network::config::{Config, Registry, ini::Ini};
-//! use manila_network::store::MemoryStore;
-//! use manila_network::{Mode, Networking, Request};
-//!
-//! # #[tokio::main(flavor = "current_thread")]
-//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! let ini = Ini::parse("manila.conf", "
-//! enabled_backends = filer
-//! [filer]
-//! driver = acme.Filer
-//! mode = flat_multi_svm
-//! plugin = flat
-//! network = 192.0.2.0/24
-//! gateway = 192.0.2.1
-//! ip_range = 192.0.2.50 - 192.0.2.99
-//! ")?;
-//! let registry = Registry::new(Arc::new(MemoryStore::new()))
-//!     .driver("acme.Filer", &[Mode::SingleSvm, Mode::FlatMultiSvm]);
-//! let config = Config::load(&ini, &registry)?;
-//!
-//! if let Networking::Flat(helper) = config.backend("filer")?.networking() {
-//!     let allocation = helper.allocate(&Request::new("server-1").count(2)).await?;
-//!     assert_eq!(allocation.addresses[0].to_string(), "192.0.2.50");
-//!     assert_eq!(allocation.subnet.broadcast().to_string(), "192.0.2.255");
-//!     helper.release("server-1").await?;
-//! }
-//! # Ok(())
-//! # }
-//! ```
+//! # Helpers
 //!
 //! | Helper | Mode | Addresses come from |
 //! |---|---|---|
 //! | [`FlatHelper`] | flat, or managed on one fixed segment | a configured subnet |
 //! | [`StandaloneHelper`] | managed | a subnet and a segment for each share network, out of pools |
 //! | `neutron::NeutronHelper` | flat or managed | Neutron ports |
-//!
-//! | Feature | Adds |
-//! |---|---|
-//! | `sqlite` (default) | `store::SqliteStore` |
-//! | `mysql` | `store::MysqlStore` |
-//! | `neutron` | the `neutron` module and its plugins |
 //!
 //! Calls need a Tokio runtime of either flavour. Dropping one is as safe as a crash: repeat it,
 //! or release the server.

@@ -1,4 +1,6 @@
-//! A typed client for OpenStack Neutron and Octavia.
+#![doc = include_str!("../README.md")]
+//!
+//! # On a real cloud
 //!
 //! A [`Cloud`] holds the credentials and the connections. It hands out one [`Api`] per kind of
 //! resource, and every kind has the same verbs.
@@ -49,7 +51,3 @@ pub use transport::{Method, Request, Response, RetryPolicy, Service, ServiceType
 
 /// A JSON object: a free-form field, or the fields of a reply that its model does not know.
 pub type JsonMap = serde_json::Map<String, serde_json::Value>;
-
-#[cfg(doctest)]
-#[doc = include_str!("../README.md")]
-struct Readme;

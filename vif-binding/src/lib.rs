@@ -4,14 +4,26 @@
 //! of it and gives back a [`Plugged`] record. Handing the link to a container is a second, quick
 //! step that is the same for every binder: [`Plugged::attach`].
 //!
-//! ```no_run
-//! use vif_binding::{Binder, Binders, InterfaceConfig, Netns, Vif};
+//! ```
+//! use vif_binding::{Binder, Binders, Vif};
 //!
-//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
 //! let port = "3f2a9c1e-7b44-4c0a-9d35-0e5b6f7a8c91".parse()?;
 //! let network = "9b1d2e6a-55c0-4f3e-8a77-6c1f0d4b2e38".parse()?;
 //! let vif = Vif::new(port, network, "fa:16:3e:12:34:56".parse()?, "ovs").mtu(1442);
 //!
+//! // With the feature `ovs`. Planning touches nothing, so the record can be stored first.
+//! # #[cfg(feature = "ovs")] {
+//! let planned = Binders::new().plan(&vif)?;
+//! assert_eq!(planned.host_link(), Some(&"tap3f2a9c1e-7b".parse()?));
+//! # }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! The rest needs `CAP_NET_ADMIN` and `CAP_SYS_ADMIN`:
+//!
+//! ```no_run
+//! # use vif_binding::{Binder, Binders, InterfaceConfig, Netns, Vif};
+//! # async fn example(vif: Vif) -> Result<(), Box<dyn std::error::Error>> {
 //! let binders = Binders::new();
 //! let plugged = binders.plug(&vif).await?;
 //!
@@ -90,3 +102,7 @@ pub use ovsdb::SwitchFacts;
 pub use plugged::{Plugged, SocketMode, VhostSocket};
 pub use registry::Binders;
 pub use vif::Vif;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
