@@ -1,16 +1,15 @@
 //! A warm ADD and its DEL beside the stock `bridge` plugin's, the cost of an ADD as attachments
 //! grow, and the daemon's memory.
 //!
-//! `cargo bench -p kuryr-benches --bench cni`, as root. Every time is that of a whole plugin
-//! process, in a fresh namespace, and each pair is timed by turns. It runs against neutron-fake in
-//! a namespace of its own. Under `lab/lab exec` it also compares on the real Neutron and Open
-//! vSwitch. `ROUNDS` and `MANY` change the sizes, and `TMPDIR` the journal's disk.
+//! It needs root. It runs against neutron-fake in a namespace of its own, and under `lab/lab exec`
+//! on the real Neutron too. `ROUNDS` and `MANY` change the sizes, and `TMPDIR` the journal's disk.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
+use kuryr_benches::{Amount, Row, median, setting, table};
 use lab_support::{Account, CniNode, Daemon, Sandbox, StubKube, eventually, stock_plugin, text};
 use neutron_fake::FakeCloud;
 use serde_json::{Value, json};
@@ -87,13 +86,8 @@ fn by_turns(sides: &mut [Side; 2], rounds: usize) -> Result<()> {
     Ok(())
 }
 
-fn row(what: &str, times: [&[Duration]; 2], target: &str) {
-    let [ours, peer] = times.map(|times| {
-        let mut times = times.to_vec();
-        times.sort();
-        times[times.len() / 2].as_secs_f64() * 1000.0
-    });
-    println!("{what:44} {ours:7.1} ms {peer:7.1} ms {:6.2}x  {target}", ours / peer);
+fn compare(what: String, ours: &[Duration], peer: &str, theirs: &[Duration]) -> Row {
+    Row::new(what, *median(ours)).beside(peer, *median(theirs))
 }
 
 fn beside_stock(place: &str, node: &CniNode, subnet: &Value, rounds: usize) -> Result<()> {
@@ -101,8 +95,10 @@ fn beside_stock(place: &str, node: &CniNode, subnet: &Value, rounds: usize) -> R
     let mut sides = [Side::of(node, subnet)?, Side::stock(leases.path())?];
     by_turns(&mut sides, rounds)?;
     let [ours, stock] = &sides;
-    row(&format!("{place}: ADD, beside bridge"), [&ours.adds, &stock.adds], "at most 1.25x");
-    row(&format!("{place}: DEL, beside bridge"), [&ours.dels, &stock.dels], "at most 1.25x");
+    for (verb, ours, stock) in [("ADD", &ours.adds, &stock.adds), ("DEL", &ours.dels, &stock.dels)]
+    {
+        compare(format!("{verb}, on the {place}"), ours, "`bridge`", stock).at_most(1.25).print();
+    }
     Ok(())
 }
 
@@ -126,9 +122,9 @@ fn on_fake(program: &Path, rounds: usize, many: usize) -> Result<()> {
     let _running = (sides[0].start(many)?, sides[1].start(many / 10)?);
     sides.iter().for_each(Side::rest);
     by_turns(&mut sides, rounds)?;
-    let what = format!("fake: ADD with {many} attached, beside {}", many / 10);
-    row(&what, [&sides[0].adds, &sides[1].adds], "no growth");
-    memory_row(&format!("fake: peak memory with {many}"), &full.daemon);
+    let (what, peer) = (format!("ADD with {many} attached"), format!("with {}", many / 10));
+    compare(what, &sides[0].adds, &peer, &sides[1].adds).at_most(1.1).print();
+    memory_row(format!("Peak resident memory, {many} attached"), &full.daemon);
     Ok(())
 }
 
@@ -179,20 +175,24 @@ fn on_kubernetes(program: &Path, many: usize) -> Result<()> {
         added.map(|_| sandbox).map_err(|error| anyhow!("ADD: {error}"))
     };
     let _running = (0..many).map(start).collect::<Result<Vec<_>>>()?;
-    memory_row(&format!("Kubernetes: peak memory with {many} pods"), &daemon);
+    memory_row(format!("The same as a Kubernetes node with {many} pods"), &daemon);
     Ok(())
 }
 
-fn memory_row(what: &str, daemon: &Daemon) {
-    println!("{what:44} {:7.1} MiB{:20}under 40 MiB", daemon.peak_memory() as f64 / 1024.0, "");
+fn memory_row(what: String, daemon: &Daemon) {
+    Row::new(what, Amount::Memory(daemon.peak_memory())).at_most(40.0).print();
 }
 
 fn main() -> Result<()> {
-    let size = |name, usual| std::env::var(name).map_or(Ok(usual), |it| it.parse::<usize>());
-    let (rounds, many) = (size("ROUNDS", 40)?.max(1), size("MANY", 250)?);
+    let (rounds, many) = (setting("ROUNDS", 101)?, setting("MANY", 250)?);
     let [program, ..] = ["kuryr-node", "kuryr-cni", "kuryrctl"].map(lab_support::built_program);
     let program = PathBuf::from(program);
-    println!("medians of {rounds} rounds");
+    let method = format!(
+        "Whole plugin processes with a warm port, each in a fresh namespace, by turns with the stock \
+         `bridge` and `host-local`.\nMedians of {rounds}. The last three rows are `kuryr-node` on \
+         neutron-fake, and the Kubernetes one has a stub for its API server."
+    );
+    table("CNI", &method);
     if std::env::var_os("LAB_DIR").is_some() {
         let demo = Account::named("demo");
         let subnet = demo.subnet("10.57.0.0/24", json!({}));
@@ -203,6 +203,6 @@ fn main() -> Result<()> {
             rounds,
         )?;
     }
-    Netns::create()?.run(|| on_kubernetes(&program, many))??;
-    Netns::create()?.run(|| on_fake(&program, rounds, many))?
+    Netns::create()?.run(|| on_fake(&program, rounds, many))??;
+    Netns::create()?.run(|| on_kubernetes(&program, many))?
 }

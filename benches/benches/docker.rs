@@ -1,13 +1,13 @@
 //! `docker run`, `rm` and `network` with kuryr-docker, beside Docker's own bridge and beside
-//! kuryr-libnetwork, by turns on one engine. docs/performance.md says how to run it.
-//!
-//! `ROUNDS` (21) is how often each is timed. `PEER=no` leaves out kuryr-libnetwork.
+//! kuryr-libnetwork, on the lab. `ROUNDS` is how often each is timed.
 
-#![allow(clippy::expect_used, clippy::unwrap_used)]
+#![allow(clippy::unwrap_used)]
 
 use std::thread;
 use std::time::{Duration, Instant};
 
+use anyhow::Result;
+use kuryr_benches::{Amount, Row, median, setting, table};
 use lab_support::{Docker, Engine, IMAGE, Peer, Plugin, Proxy, unique};
 
 /// The quiet that ends a measurement: what one contender does behind its reply is not charged to
@@ -72,7 +72,7 @@ impl<'a> Contender<'a> {
         self.remove.push(remove);
     }
 
-    fn burst(&self, docker: &Docker) -> f64 {
+    fn burst(&self, docker: &Docker) -> Duration {
         let start_all = || {
             thread::scope(|it| {
                 [(); AT_ONCE].map(|()| it.spawn(|| self.start(docker))).map(|it| it.join().unwrap())
@@ -80,48 +80,45 @@ impl<'a> Contender<'a> {
         };
         let (containers, sample) = self.measure(start_all);
         self.measure(|| docker.run(&format!("rm -f {}", containers.join(" "))));
-        sample.time.as_secs_f64()
+        sample.time
+    }
+
+    /// The requests of `network create` and of `network rm`.
+    fn network_requests(&self, docker: &Docker, number: usize) -> [usize; 2] {
+        let (network, create) = self.create(docker, number);
+        let (_, remove) = self.measure(|| docker.run(&format!("network rm {network}")));
+        [create, remove].map(|sample| sample.requests.len())
+    }
+
+    fn requests_to_run(&self, counts: fn(&&String) -> bool) -> usize {
+        median(self.run.iter().map(|sample| sample.requests.iter().filter(counts).count()))
     }
 }
 
-fn median<T: PartialOrd>(samples: &[Sample], value: impl Fn(&Sample) -> T) -> T {
-    let mut values: Vec<T> = samples.iter().map(value).collect();
-    values.sort_by(|a, b| a.partial_cmp(b).unwrap());
-    values.swap_remove(values.len() / 2)
+fn time(samples: &[Sample]) -> Duration {
+    median(samples.iter().map(|sample| sample.time))
 }
 
-fn seconds(samples: &[Sample]) -> f64 {
-    median(samples, |sample| sample.time.as_secs_f64())
-}
-
-fn writes(sample: &Sample) -> usize {
-    sample.requests.iter().filter(|request| !request.starts_with("GET")).count()
-}
-
-fn main() {
-    let rounds = std::env::var("ROUNDS").map_or(21, |rounds| rounds.parse().expect("ROUNDS"));
-    let has_peer = std::env::var("PEER").as_deref() != Ok("no");
+fn main() -> Result<()> {
+    let rounds = setting("ROUNDS", 21)?;
     let program = lab_support::built_program("kuryr-docker");
-
-    let engine = if has_peer { Engine::start_in_usual_place() } else { Engine::start() };
-    let peer = has_peer.then(Peer::start);
+    let engine = Engine::start_in_usual_place();
+    let kuryr = Peer::start();
     let launch =
         |flags| Plugin::launch(&program, "admin", &unique("kuryr-"), engine.docker(), flags);
-    let (warm, cold) = (launch(""), launch("--warm 0"));
+    let (pooled, unpooled) = (launch(""), launch("--warm 0"));
     let docker = engine.docker();
-    let mut contenders = vec![
+    let mut contenders = [
         Contender::new("Docker's bridge", "-d bridge".into(), None),
-        Contender::of("kuryr-docker", &warm),
-        Contender::of("kuryr-docker --warm 0", &cold),
+        Contender::of("warm port", &pooled),
+        Contender::of("`--warm 0`", &unpooled),
+        Contender::new("kuryr-libnetwork", kuryr.drivers(), Some(&kuryr.proxy)),
     ];
-    contenders.extend(
-        peer.iter().map(|it| Contender::new("kuryr-libnetwork", it.drivers(), Some(&it.proxy))),
-    );
 
     for (number, contender) in contenders.iter_mut().enumerate() {
         contender.network = contender.create(&docker, number).0;
     }
-    warm.wait_until_warm(4);
+    pooled.wait_until_warm(4);
     for round in 0..=rounds {
         for contender in &mut contenders {
             contender.round(&docker);
@@ -131,42 +128,35 @@ fn main() {
         }
     }
 
-    let (bridge, slowest) = (&contenders[0], &contenders[contenders.len() - 1]);
-    println!("Medians of {rounds}. Requests include those made behind the reply.\n");
-    println!(
-        "| Network | `run` | x bridge | {} takes | requests (writes) | `rm -f` | x bridge |",
-        slowest.name
+    let method = format!(
+        "Whole `docker` commands on one engine and the lab's Neutron, by turns, with a pause after each. \
+         Medians of {rounds};\nthe network commands and the burst run once. \
+         Requests include those made behind the reply."
     );
-    println!("|---|---|---|---|---|---|---|");
-    for it in &contenders {
-        let (run, remove) = (seconds(&it.run), seconds(&it.remove));
-        println!(
-            "| {} | {run:.3} s | {:.2} | {:.1}x | {} ({}) | {remove:.3} s | {:.2} |",
-            it.name,
-            run / seconds(&bridge.run),
-            seconds(&slowest.run) / run,
-            median(&it.run, |sample| sample.requests.len()),
-            median(&it.run, writes),
-            remove / seconds(&bridge.remove),
-        );
+    table("Docker", &method);
+    let [bridge, warm, cold, peer] = &contenders;
+    for (ours, other, limit) in [(warm, bridge, 1.1), (warm, peer, 1.0 / 6.0), (cold, peer, 0.5)] {
+        let row = Row::new(format!("`run`, {}", ours.name), time(&ours.run));
+        row.beside(other.name, time(&other.run)).at_most(limit).print();
     }
+    let remove = Row::new("`rm -f`", time(&warm.remove));
+    remove.beside(bridge.name, time(&bridge.remove)).at_most(1.2).print();
+    for ours in [warm, cold] {
+        let row =
+            Row::new(format!("Requests for `run`, {}", ours.name), ours.requests_to_run(|_| true));
+        row.beside(peer.name, peer.requests_to_run(|_| true)).print();
+    }
+    let writes = cold.requests_to_run(|request| !request.starts_with("GET"));
+    Row::new("Writes for `run`, `--warm 0`", writes).at_most(1.0).print();
 
-    println!(
-        "\n| Driver | `network create` requests | `network rm` requests | {AT_ONCE} at once |"
-    );
-    println!("|---|---|---|---|");
-    for (number, it) in contenders.iter().enumerate().skip(2) {
-        let (network, create) = it.create(&docker, 100 + number);
-        let (_, remove) = it.measure(|| docker.run(&format!("network rm {network}")));
-        let (create, remove) = (create.requests.len(), remove.requests.len());
-        println!("| {} | {create} | {remove} | {:.1} s |", it.name, it.burst(&docker));
+    let (ours, theirs) = (cold.network_requests(&docker, 100), peer.network_requests(&docker, 101));
+    for (n, verb) in ["create", "rm"].into_iter().enumerate() {
+        let row = Row::new(format!("Requests for `network {verb}`"), ours[n]);
+        row.beside(peer.name, theirs[n]).at_most(0.5).print();
     }
-    let with_pool = contenders[1].burst(&docker);
-    println!("\nkuryr-docker with its pool full, {AT_ONCE} at once: {with_pool:.1} s");
-    for (name, daemon) in [("kuryr-docker", &warm.daemon)]
-        .into_iter()
-        .chain(peer.iter().map(|it| ("kuryr-libnetwork", &it.daemon)))
-    {
-        println!("{name}, peak resident memory: {:.1} MiB", daemon.peak_memory() as f64 / 1024.0);
-    }
+    let burst = Row::new(format!("{AT_ONCE} at once, `--warm 0`"), cold.burst(&docker));
+    burst.beside(peer.name, peer.burst(&docker)).at_most(0.5).print();
+    let memory = pooled.daemon.peak_memory().max(unpooled.daemon.peak_memory());
+    Row::new("Peak resident memory", Amount::Memory(memory)).at_most(20.0).print();
+    Ok(())
 }

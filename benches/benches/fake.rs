@@ -1,18 +1,18 @@
 //! What a call to neutron-fake costs in a full cloud, beside the same call in a nearly empty one.
 //!
-//! `cargo bench -p kuryr-benches --bench fake [-- PORTS]`. The calls skip HTTP, whose cost is the
-//! same in both and would only hide a difference.
+//! `PORTS` changes the size.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use kuryr_benches::{Row, median, setting, table};
 use neutron_fake::{Account, FakeCloud};
 use serde_json::{Value, json};
 
 const FEW: usize = 100;
 const ROUNDS: usize = 501;
 const CALLS: [&str; 5] =
-    ["create a bound port", "find it by address", "rename it", "list a page of 10", "delete it"];
+    ["Create a bound port", "Find it by address", "Rename it", "List a page of 10", "Delete it"];
 
 /// One network with this many bound ports.
 struct Scene {
@@ -57,16 +57,14 @@ impl Scene {
     }
 }
 
-fn median(times: impl Iterator<Item = Duration>) -> Duration {
-    let mut times: Vec<_> = times.collect();
-    times.sort_unstable();
-    times[times.len() / 2]
-}
-
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    let asked = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
-    let many = asked.map_or(Ok(10_000), |ports| ports.parse()).context("PORTS must be a number")?;
+    let many = setting("PORTS", 10_000)?;
+    let method = format!(
+        "A call with {many} ports in the cloud, beside the same with {FEW}, by turns; medians of \
+         {ROUNDS}. The calls skip HTTP, whose cost\nwould only hide a difference."
+    );
+    table("neutron-fake", &method);
 
     let mut starts = Vec::new();
     for _ in 0..21 {
@@ -74,19 +72,16 @@ async fn main() -> Result<()> {
         let _cloud = FakeCloud::try_start().await?;
         starts.push(began.elapsed());
     }
-    println!("A start takes {:.0?}.\n", median(starts.into_iter()));
+    Row::new("Start a cloud", median(starts)).print();
 
     let (small, large) = (Scene::new(FEW).await?, Scene::new(many).await?);
     // The two take turns, so that a change in the machine's load falls on both.
     let rounds =
         (0..ROUNDS).map(|_| Ok([small.round()?, large.round()?])).collect::<Result<Vec<_>>>()?;
-    println!(
-        "| Call, median of {ROUNDS} | {FEW} ports | {many} ports | Ratio |\n|---|---|---|---|"
-    );
     for (call, name) in CALLS.iter().enumerate() {
         let [small, large] =
             [0, 1].map(|scene| median(rounds.iter().map(|round| round[scene][call])));
-        println!("| {name} | {small:.0?} | {large:.0?} | {:.2} |", large.div_duration_f64(small));
+        Row::new(*name, large).beside(format!("with {FEW}"), small).print();
     }
     Ok(())
 }

@@ -1,8 +1,6 @@
 //! What one allocation costs with 100,000 leases held, beside its cost with 100.
 //!
-//! `cargo bench -p kuryr-benches --bench leases`. `LEASES` and `ROUNDS` change the sizes, and
-//! `TMPDIR` the disk. Each lease is a share server of its own with one address. The two stores of
-//! a row are timed by turns, and the allocation is released, untimed, after each turn.
+//! `LEASES` and `ROUNDS` change the sizes, and `TMPDIR` the disk.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -10,11 +8,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use kuryr_benches::{Row, median, setting, table};
 use manila_network::store::{MemoryStore, Order, SqliteStore, Store};
 use manila_network::{AddressPool, FlatHelper, Helper, IpNet, Leases, Request, Subnet};
 
 const FEW: usize = 100;
-const TARGET: f64 = 2.0;
 const TIMED: &str = "timed";
 
 #[derive(Debug, Clone, Copy)]
@@ -91,8 +89,8 @@ impl Held {
     }
 }
 
-/// The median microseconds on each of `pair`.
-async fn compare(pair: &[Held; 2], way: Way, rounds: usize) -> Result<[f64; 2]> {
+/// The median time on each of `pair`.
+async fn compare(pair: &[Held; 2], way: Way, rounds: usize) -> Result<[Duration; 2]> {
     let residents = [pair[0].resident(way).await?, pair[1].resident(way).await?];
     let mut times = [Vec::new(), Vec::new()];
     for round in 0..rounds {
@@ -100,7 +98,7 @@ async fn compare(pair: &[Held; 2], way: Way, rounds: usize) -> Result<[f64; 2]> 
             times[side].push(pair[side].turn(residents[side].as_ref()).await?);
         }
     }
-    Ok(times.map(|mut times| times.select_nth_unstable(rounds / 2).1.as_secs_f64() * 1e6))
+    Ok(times.map(median))
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -111,26 +109,35 @@ async fn main() -> Result<()> {
         open(file.as_ref(), cidr.parse()?).await?.allocate(&Request::new(TIMED)).await?;
         return Ok(());
     }
-    let size = |name, default| std::env::var(name).map_or(Ok(default), |it| it.parse());
-    let (many, rounds) = (size("LEASES", 100_000)?, size("ROUNDS", 201)?.max(1));
-    println!("| Network | Leases | Store | {FEW} held, µs | {many} held, µs | Ratio |");
-    println!("|---|---|---|---|---|---|");
-    let mut worst = 0_f64;
+    let (many, rounds) = (setting("LEASES", 100_000)?, setting("ROUNDS", 201)?);
+    let method = format!(
+        "One allocation with {many} leases held, beside one with {FEW}, by turns; medians of {rounds}. \
+         Each row is the worst of four: a /8\nand a /64, with the leases packed and with a gap after each."
+    );
+    table("Manila's leases", &method);
+    let ways = [
+        (Way::Memory, "In memory"),
+        (Way::Sqlite, "In SQLite"),
+        (Way::FreshProcess, "In SQLite, as a whole process"),
+    ];
+    let mut pairs = ways.map(|_| Vec::new());
     for cidr in ["10.0.0.0/8".parse()?, "fd00::/64".parse()?] {
-        for (layout, gaps) in [("packed", false), ("scattered", true)] {
+        for gaps in [false, true] {
             let directory = tempfile::tempdir()?;
-            let pair = [
+            let held = [
                 Held::new(cidr, FEW, gaps, directory.path().join("few")).await?,
                 Held::new(cidr, many, gaps, directory.path().join("many")).await?,
             ];
-            for way in [Way::Memory, Way::Sqlite, Way::FreshProcess] {
-                let [few, many] = compare(&pair, way, rounds).await?;
-                let ratio = many / few;
-                println!("| {cidr} | {layout} | {way:?} | {few:.0} | {many:.0} | {ratio:.2} |");
-                worst = worst.max(ratio);
+            for ((way, _), pairs) in ways.iter().zip(&mut pairs) {
+                pairs.push(compare(&held, *way, rounds).await?);
             }
         }
     }
-    println!("\nThe worst ratio is {worst:.2}; the target is {TARGET} or less.");
+    let ratio = |[few, many]: &[Duration; 2]| many.div_duration_f64(*few);
+    for ((_, what), mut pairs) in ways.into_iter().zip(pairs) {
+        pairs.sort_by(|a, b| ratio(b).total_cmp(&ratio(a)));
+        let [few, many] = pairs[0];
+        Row::new(what, many).beside(format!("with {FEW}"), few).at_most(2.0).print();
+    }
     Ok(())
 }

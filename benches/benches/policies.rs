@@ -1,9 +1,7 @@
 //! What planning 10,000 pods with 1,000 policies costs, beside 1,000 with 100, and how many writes
 //! one pod's start and end take in each.
 //!
-//! `cargo bench -p kuryr-benches --bench policies`. `PODS` and `ROUNDS` change the sizes. An app
-//! has ten pods, a Service and a policy with both directions, a named port and an `ipBlock`. The
-//! two clusters of a row are planned by turns, from nothing. Writes are counted on neutron-fake.
+//! `PODS` and `ROUNDS` change the sizes.
 
 use std::hint::black_box;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -11,6 +9,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use kuryr_benches::{Row, median, setting, table};
 use kuryr_core::policy::{
     Blueprint, Cluster, Enforcer, Ledger, LedgerStore, Observed, Peers, Plan, Protocol, ServicePort,
 };
@@ -18,8 +17,6 @@ use kuryr_core::{Owner, async_trait};
 use neutron_client::CloudBuilder;
 use neutron_fake::{Calls, FakeCloud};
 use serde_json::{Value, json};
-
-const TARGET: f64 = 15.0;
 
 fn address(block: u8, number: u32) -> Ipv4Addr {
     Ipv4Addr::from_bits(Ipv4Addr::new(10, block, 0, 1).to_bits() + number)
@@ -118,23 +115,27 @@ async fn writes(before: &Cluster) -> Result<[usize; 2]> {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    let setting = |name, default| std::env::var(name).map_or(Ok(default), |it| it.parse::<u32>());
-    let (many, rounds) = (setting("PODS", 10_000)?, setting("ROUNDS", 21)?);
+    let (many, rounds) = (u32::try_from(setting("PODS", 10_000)?)?, setting("ROUNDS", 21)?);
     let few = many / 10;
-    ensure!(few >= 30 && rounds > 0, "PODS must be at least 300, and ROUNDS at least 1");
+    ensure!(few >= 30, "PODS must be at least 300");
 
-    println!("| Layout | {few} pods | {many} pods | Ratio (target {TARGET}) |\n|---|---|---|---|");
-    for (layout, apps) in [("10 apps in a namespace", 10), ("one namespace", many)] {
+    let method = format!(
+        "Planning from nothing, by turns; medians of {rounds}. Every ten pods have a Service and a \
+         policy with both directions, a named\nport and an `ipBlock`. Writes are counted on neutron-fake."
+    );
+    table("NetworkPolicy", &method);
+    let peer = format!("{few} pods");
+    for (layout, apps) in [("100 to a namespace", 10), ("in one namespace", many)] {
         let (small, large) = (cluster(few, apps)?, cluster(many, apps)?);
-        let (mut on_small, mut on_large): (Vec<_>, Vec<_>) =
+        let (on_small, on_large): (Vec<_>, Vec<_>) =
             (0..rounds).map(|_| (time(&small), time(&large))).unzip();
-        let [small, large] = [&mut on_small, &mut on_large].map(|times| {
-            times.sort();
-            times[times.len() / 2]
-        });
-        println!("| {layout} | {small:.1?} | {large:.1?} | {:.1} |", large.div_duration_f64(small));
+        let row = Row::new(format!("Planning {many} pods, {layout}"), median(on_large));
+        row.beside(&peer, median(on_small)).at_most(15.0).print();
     }
     let (small, large) = (writes(&cluster(few, 10)?).await?, writes(&cluster(many, 10)?).await?);
-    println!("| writes as a pod starts, and ends | {small:?} | {large:?} | |");
+    for (n, event) in ["starts", "ends"].into_iter().enumerate() {
+        let row = Row::new(format!("Writes as one of {many} pods {event}"), large[n]);
+        row.beside(&peer, small[n]).at_most(1.0).print();
+    }
     Ok(())
 }

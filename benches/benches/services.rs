@@ -1,17 +1,13 @@
 //! The time until a Service with five members is ready on a real Octavia, beside making the same
 //! load balancer call by call, as kuryr-kubernetes does.
 //!
-//! Build it with `cargo bench -p kuryr-benches --bench services --no-run`, and run the same without
-//! `--no-run` under `lab/lab exec`. `MEMBERS` and `ROUNDS` change the sizes.
-//!
-//! Both sides use the same client, and so poll at the same pace, and both end when every part is
-//! ACTIVE. Ours also looks for what the Service has, tags the members' ports and gives its own a DNS
-//! name. They take turns at going first, and medians are compared.
+//! It runs under `lab/lab exec`. `MEMBERS` and `ROUNDS` change the sizes.
 
 use std::net::IpAddr;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use kuryr_benches::{Row, median, setting, table};
 use kuryr_core::Owner;
 use kuryr_core::service::{Definition, Services, Settings, Wanted};
 use lab_support::{Account, text};
@@ -34,8 +30,7 @@ struct Scene {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    let setting = |name, default| std::env::var(name).map_or(Ok(default), |it| it.parse::<u8>());
-    let (members, rounds) = (setting("MEMBERS", 5)?.min(200), setting("ROUNDS", 5)?.max(1));
+    let (members, rounds) = (setting("MEMBERS", 5)?.min(200) as u8, setting("ROUNDS", 7)?);
 
     let account = Account::in_new_project();
     let (network, router) =
@@ -67,26 +62,27 @@ async fn main() -> Result<()> {
     };
 
     let mut times = [Vec::new(), Vec::new()];
-    for round in 0..usize::from(rounds) {
+    for round in 0..rounds {
         for side in [round % 2, 1 - round % 2] {
             let started = Instant::now();
             let made =
                 if side == 0 { scene.as_planned().await } else { scene.call_by_call().await };
-            times[side].push(started.elapsed().as_secs_f64());
+            times[side].push(started.elapsed());
             let checked = scene.check().await;
             scene.clear().await?;
             made.and(checked)?;
         }
     }
-    let [ours, theirs] = times.map(|mut times| {
-        times.sort_by(f64::total_cmp);
-        (times[times.len() / 2], times[0], times[times.len() - 1])
-    });
-    println!("A Service with {} members; seconds over {rounds} rounds", scene.members.len());
-    for (name, (median, least, most)) in [("planned", ours), ("call by call", theirs)] {
-        println!("{name:<14}{median:6.2}  ({least:.2} to {most:.2})");
-    }
-    println!("ratio         {:6.2}", ours.0 / theirs.0);
+    let method = format!(
+        "The lab's Octavia, beside the same load balancer made call by call, as kuryr-kubernetes \
+         does. Both use our client, so they poll\nalike, and both end when every part is ACTIVE. Ours \
+         also looks for what the Service has, tags the members' ports and sets a\nDNS name. \
+         Medians of {rounds}, by turns."
+    );
+    table("Services", &method);
+    let [ours, theirs] = times.map(median);
+    let row = Row::new(format!("A Service with {} members is ready", scene.members.len()), ours);
+    row.beside("call by call", theirs).at_most(0.6).print();
     Ok(())
 }
 

@@ -1,12 +1,8 @@
 //! The CPU time of listing 10,000 ports into typed values, beside Python's openstacksdk and Rust's
 //! openstack_sdk; the memory of streaming them; and the size of each Rust SDK's dependency tree.
 //!
-//! `cargo bench -p kuryr-benches --bench listing`. `PORTS` and `ROUNDS` change the sizes, and
-//! `PEERS` (by default `python,rust`) the peers. The first run installs them, which takes minutes.
-//!
-//! Each client is a process of its own, and gets the same pages of 1,000 ports from one server on
-//! loopback. It logs in, lists nothing once to warm up, and reports the CPU time of one listing,
-//! so neither start-up nor the server is counted. Clients take turns, and medians are compared.
+//! `PORTS` and `ROUNDS` change the sizes, and `PEERS` (by default `python,rust`) the peers. The
+//! first run installs them, which takes minutes.
 
 // For the `json!` of a port.
 #![recursion_limit = "256"]
@@ -15,8 +11,10 @@ mod cloud;
 mod peers;
 
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use kuryr_benches::{Amount, Row, median, setting, table};
 use neutron_client::Cloud;
 use neutron_client::neutron::PortFilter;
 use rustix::time::{ClockId, clock_gettime};
@@ -31,10 +29,10 @@ fn main() -> Result<()> {
     }
 }
 
-/// Prints how many addresses it saw, and the CPU seconds or the peak MiB that this took.
+/// Prints how many addresses it saw, and the CPU seconds or the peak KiB that this took.
 #[tokio::main(flavor = "current_thread")]
 async fn list(mode: &str) -> Result<()> {
-    let cpu_time = || std::time::Duration::try_from(clock_gettime(ClockId::ProcessCPUTime));
+    let cpu_time = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime));
     let ports = Cloud::named(cloud::NAME).await?.neutron()?.ports();
     ports.list_all(&PortFilter::new().name("none")).await?;
     if mode == COLLECT {
@@ -54,26 +52,25 @@ async fn list(mode: &str) -> Result<()> {
         let status = std::fs::read_to_string("/proc/self/status")?;
         let peak =
             status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM")?;
-        println!("{addresses} {}", peak.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0);
+        println!("{addresses} {}", peak.trim_end_matches("kB").trim());
     }
     Ok(())
 }
 
 fn compare() -> Result<()> {
-    let setting = |name, default| std::env::var(name).map_or(Ok(default), |it| it.parse::<usize>());
-    let (ports, rounds) = (setting("PORTS", 10_000)?, setting("ROUNDS", 7)?.max(1));
+    let (ports, rounds) = (setting("PORTS", 10_000)?, setting("ROUNDS", 7)?);
     let ours = |mode| {
         let mut command = Command::new(std::env::current_exe()?);
         command.arg(mode);
         anyhow::Ok(command)
     };
-    let mut clients = vec![("neutron-client", ours(COLLECT)?, None)];
+    let mut clients = vec![("neutron-client", ours(COLLECT)?, 1.0)];
     for peer in
         std::env::var("PEERS").unwrap_or_else(|_| "python,rust".to_owned()).split_terminator(',')
     {
         clients.push(match peer {
-            "python" => ("openstacksdk (Python)", peers::python()?, Some(0.1)),
-            "rust" => ("openstack_sdk (Rust)", peers::rust()?, Some(1.0)),
+            "python" => ("openstacksdk (Python)", peers::python()?, 0.1),
+            "rust" => ("openstack_sdk (Rust)", peers::rust()?, 1.0),
             _ => bail!("PEERS takes python and rust, not {peer:?}"),
         });
     }
@@ -82,35 +79,34 @@ fn compare() -> Result<()> {
     let mut times = vec![Vec::new(); clients.len()];
     for _ in 0..rounds {
         for ((_, command, _), times) in clients.iter_mut().zip(&mut times) {
-            times.push(measure(command, &cloud)? * 1000.0);
+            times.push(Duration::try_from_secs_f64(measure(command, &cloud)?)?);
         }
     }
-    times.iter_mut().for_each(|times| times.sort_by(f64::total_cmp));
-    println!("CPU time to list {ports} ports: median of {rounds}, and range");
-    for ((name, _, target), own) in clients.iter().zip(&times) {
-        let ratio = times[0][rounds / 2] / own[rounds / 2];
-        let verdict =
-            target.map(|target| format!("  ours is {ratio:.3} of it (target: at most {target})"));
-        println!(
-            "  {name:22} {:9.1} ms ({:.1} to {:.1}){}",
-            own[rounds / 2],
-            own[0],
-            own[rounds - 1],
-            verdict.unwrap_or_default()
-        );
+    let method = format!(
+        "Each client is a process of its own, and gets the same pages of 1,000 ports from one server on \
+         loopback. It reports the CPU time\nof one listing into typed values, so neither start-up nor \
+         the server counts. Medians of {rounds}, by turns."
+    );
+    table("neutron-client", &method);
+    for ((name, _, limit), theirs) in clients.iter().zip(&times).skip(1) {
+        let row = Row::new(format!("CPU time to list {ports} ports"), *median(&times[0]));
+        row.beside(*name, *median(theirs)).at_most(*limit).print();
     }
 
-    println!("Peak resident memory of neutron-client while streaming");
-    for ports in [ports, ports * 10] {
-        println!(
-            "  {ports:7} ports {:6.1} MiB",
-            measure(&mut ours(STREAM)?, &cloud::Cloud::start(ports)?)?
-        );
-    }
+    let peak = |ports| {
+        let kib = measure(&mut ours(STREAM)?, &cloud::Cloud::start(ports)?)?;
+        anyhow::Ok(Amount::Memory(kib as u64))
+    };
+    let row = Row::new(
+        format!("Peak resident memory, streaming {} ports", ports * 10),
+        peak(ports * 10)?,
+    );
+    row.beside(format!("{ports} ports"), peak(ports)?).print();
 
-    println!("Crates that a dependent builds on Linux");
-    for (name, count) in peers::dependency_counts()? {
-        println!("  {name:22} {count:4}");
+    let counts = peers::dependency_counts()?;
+    for (name, theirs) in &counts[1..] {
+        let row = Row::new("Crates that a dependent builds", counts[0].1);
+        row.beside(*name, *theirs).at_most(1.0).print();
     }
     Ok(())
 }
