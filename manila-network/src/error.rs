@@ -27,7 +27,7 @@ pub enum ErrorKind {
     /// Too few addresses, subnets or segment ids are free. Nothing was changed.
     Exhausted,
     /// A project's quota is used up. Nothing was changed.
-    OverQuota,
+    Quota,
     /// The store failed. The call can be repeated.
     Store,
     /// The network service failed. The call can be repeated.
@@ -42,7 +42,7 @@ impl Error {
 
     /// Records the cause.
     #[must_use]
-    pub fn because(self, cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+    pub fn caused_by(self, cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
         Self { source: Some(cause.into()), ..self }
     }
 

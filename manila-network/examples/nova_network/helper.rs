@@ -85,7 +85,7 @@ impl FixedIp {
 }
 
 fn failed(cause: reqwest::Error) -> Error {
-    Error::new(ErrorKind::Service, "a call to nova-network failed").because(cause)
+    Error::new(ErrorKind::Service, "a call to nova-network failed").caused_by(cause)
 }
 
 async fn send(request: RequestBuilder) -> Result<Response> {

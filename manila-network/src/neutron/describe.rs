@@ -122,6 +122,6 @@ fn usable(
     let segment =
         network_type.as_str().parse().and_then(|it| Segment::new(it, id, physical_network));
     segment.map_err(|cause| {
-        Error::invalid(format!("no driver can use network {}", network.id)).because(cause)
+        Error::invalid(format!("no driver can use network {}", network.id)).caused_by(cause)
     })
 }

@@ -101,7 +101,7 @@ impl Session<'_> {
                 Err(_) => {
                     let message = format!("{} may hold part of an allocation", request.server);
                     Error::new(ErrorKind::Service, message + "; repeat or release it")
-                        .because(error)
+                        .caused_by(error)
                 }
             }),
         }

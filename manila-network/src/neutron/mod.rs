@@ -139,7 +139,7 @@ fn failed(cause: neutron_client::Error) -> Error {
     use neutron_client::ErrorKind as Cause;
     let (kind, message) = match cause.kind() {
         _ if cause.is_exhausted() => (ErrorKind::Exhausted, "the subnet is exhausted"),
-        _ if cause.is_over_quota() => (ErrorKind::OverQuota, "a quota is used up"),
+        _ if cause.is_over_quota() => (ErrorKind::Quota, "a quota is used up"),
         Cause::Forbidden => (
             ErrorKind::Forbidden,
             "the helper lacks a role: admin, or service for binding profiles",
@@ -149,5 +149,5 @@ fn failed(cause: neutron_client::Error) -> Error {
         Cause::Config => (ErrorKind::Invalid, "the credentials for Neutron are not usable"),
         _ => (ErrorKind::Service, "a call to Neutron failed"),
     };
-    Error::new(kind, message).because(cause)
+    Error::new(kind, message).caused_by(cause)
 }

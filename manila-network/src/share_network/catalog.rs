@@ -166,7 +166,7 @@ fn find(
 
 fn find_public(tx: &mut Records<'_>, wanted: &str) -> Result<ShareNetwork> {
     find(tx, wanted, &|it| it.public).map_err(|cause| {
-        Error::new(cause.kind(), "the default must be one public share network").because(cause)
+        Error::new(cause.kind(), "the default must be one public share network").caused_by(cause)
     })
 }
 

@@ -77,7 +77,7 @@ impl MysqlStore {
 }
 
 fn failed(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error {
-    Error::new(ErrorKind::Store, "cannot use the MySQL store").because(cause)
+    Error::new(ErrorKind::Store, "cannot use the MySQL store").caused_by(cause)
 }
 
 impl fmt::Debug for MysqlStore {

@@ -30,7 +30,8 @@ pub(crate) async fn transact<T: Send + 'static>(
 pub(super) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let cut_short = |cause| Error::new(ErrorKind::Store, "a call to the store died").because(cause);
+    let cut_short =
+        |cause| Error::new(ErrorKind::Store, "a call to the store died").caused_by(cause);
     tokio::task::spawn_blocking(work).await.map_err(cut_short)?
 }
 
@@ -95,7 +96,7 @@ impl<'a> Records<'a> {
 }
 
 fn decode<T: DeserializeOwned>(key: &str, value: &str) -> Result<T> {
-    serde_json::from_str(value).map_err(|cause| damaged(key).because(cause))
+    serde_json::from_str(value).map_err(|cause| damaged(key).caused_by(cause))
 }
 
 fn decode_row<T: DeserializeOwned>((key, value): (String, String)) -> Result<(String, T)> {

@@ -56,7 +56,7 @@ fn connect(path: &Path) -> rusqlite::Result<Connection> {
 fn failed<E: std::error::Error + Send + Sync + 'static>(path: &Path) -> impl Fn(E) -> Error {
     move |cause| {
         Error::new(ErrorKind::Store, format!("cannot use the store {}", path.display()))
-            .because(cause)
+            .caused_by(cause)
     }
 }
 

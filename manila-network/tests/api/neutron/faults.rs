@@ -108,7 +108,7 @@ async fn a_used_up_quota_changes_nothing() {
         scene.admin.request("PUT", &path, json!({"quota": quota})).unwrap();
         let before = scene.fake.snapshot();
         let refused = scene.service_manager().allocate(&scene.request("s").count(4)).await;
-        assert_eq!(kind(refused), ErrorKind::OverQuota, "{quota}");
+        assert_eq!(kind(refused), ErrorKind::Quota, "{quota}");
         assert_eq!(scene.fake.snapshot(), before, "{quota}");
     }
 }
