@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use futures_util::future::{try_join_all, try_join3};
+use futures_util::future::{try_join, try_join_all, try_join3};
 use neutron_client::Timestamp;
 use neutron_client::neutron::{FloatingIp, FloatingIpFilter, Port, PortFilter};
 use neutron_client::octavia::{LoadBalancerFilter, LoadBalancerTree, ProvisioningStatus};
@@ -39,7 +39,13 @@ impl Services {
     /// Reads a Service's load balancers, ports and floating IPs, and the ports of its pods. It waits
     /// for no change to end.
     pub async fn observe(&self, wanted: &Wanted) -> Result<Observed> {
-        let (mark, project) = (self.mark(&wanted.service), self.project().await?);
+        let (marked, pod_ports) =
+            try_join(self.marked(&wanted.service), self.pod_ports(wanted)).await?;
+        Ok(Observed { pod_ports, ..marked })
+    }
+
+    async fn marked(&self, service: &ServiceName) -> Result<Observed> {
+        let (mark, project) = (self.mark(service), self.project().await?);
         let (neutron, octavia) = (&self.neutron, &self.octavia);
         let floating = FloatingIpFilter::new().project(&project);
         let (mut balancers, mut ports, mut own_floating_ips) = try_join3(
@@ -76,7 +82,7 @@ impl Services {
             }
         });
         let balancers = try_join_all(trees).await?.into_iter().flatten().collect();
-        let pod_ports = self.pod_ports(wanted).await?;
+        let pod_ports = PodPorts::default();
         Ok(Observed { balancers, ports, own_floating_ips, borrowed_floating_ips, pod_ports })
     }
 
