@@ -13,6 +13,7 @@ mod inherit;
 mod ipam;
 mod network;
 mod observe;
+mod open_groups;
 mod options;
 mod pairing;
 mod pending;
@@ -40,8 +41,8 @@ use tracing::{debug, warn};
 
 pub use self::config::Config;
 use self::network::Networks;
+use self::open_groups::OpenGroups;
 use self::pending::Pending;
-use self::publish::OpenGroups;
 #[cfg(feature = "docker-server")]
 pub use self::server::Server;
 use crate::ports::Ports;

@@ -1,40 +1,18 @@
 //! `-p` and `--expose`: forwardings on a floating IP, and a security group that lets them in.
-//!
-//! A rule cannot name the port that it is for, so each set of open ports needs a group of its own.
-//! Every container of the cluster that opens the same set shares that group.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
-use std::sync::atomic::{AtomicBool, Ordering};
 
-use neutron_client::neutron::{
-    IpProtocol, IpVersion, PortRange, RuleSpec, SecurityGroupCreate, SecurityGroupFilter,
-};
-use neutron_client::{ProjectId, SecurityGroupId};
-use tokio::sync::Mutex;
-use uuid::Uuid;
+use neutron_client::neutron::{IpProtocol, IpVersion, PortRange, RuleSpec};
 
 use super::network::Network;
 use super::protocol::{Binding, EndpointCall};
 use super::{Engine, options};
-use crate::ports::{Forwarding, Lease, PortSpec};
-use crate::{Error, ErrorKind, Result, join, lookup};
-
-const GROUP: &str = "kuryr-open-";
+use crate::ports::{Forwarding, PortSpec};
+use crate::{Error, Result, lookup};
 
 /// Where `-P` chooses: Linux's ephemeral ports, as Docker does.
 const EPHEMERAL: PortRange = PortRange { first: 32768, last: 60999 };
-
-/// Another host may delete a group between our finding it and our port's joining it.
-const MOST_ATTEMPTS: usize = 3;
-
-#[derive(Debug, Default)]
-pub(super) struct OpenGroups {
-    /// Held while a group is made, and while unused ones are deleted.
-    turn: Mutex<()>,
-    /// Set when a port has left one.
-    pub may_be_unused: AtomicBool,
-}
 
 /// Consecutive ports, of the kind that Docker sends one by one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -106,34 +84,14 @@ impl Engine {
         }
         let mut spec = lease.spec.clone();
         spec.forwardings = self.forwardings(&network, &published).await?;
-        let rules = rules(published.iter().chain(&exposed));
-
-        let mut attempts = 1..=MOST_ATTEMPTS;
-        let outcome = loop {
-            if lease.port.is_filtered {
-                spec.extra_groups =
-                    [self.open_group(lease.port.project.as_ref(), &rules).await?].into();
-            }
-            match self.ports.amend(&lease.holder, &spec).await {
-                Err(error) if error.kind() == ErrorKind::NotFound && attempts.next().is_some() => {}
-                outcome => break outcome,
-            }
-        };
-        self.groups.may_be_unused.fetch_or(outcome.is_err(), Ordering::Relaxed);
-        outcome.map(drop)
+        self.set_open(&lease, spec, &rules(published.iter().chain(&exposed))).await
     }
 
     /// The container is stopping, or another of its endpoints is to give it its default route.
     pub(super) async fn unpublish(&self, call: EndpointCall) -> Result<()> {
-        let Some(Lease { holder, spec: was, .. }) = self.endpoint_lease(&call) else {
-            return Ok(());
-        };
-        let spec = PortSpec { floating_ip: was.floating_ip, ..was.untied() };
-        if spec != was {
-            self.ports.amend(&holder, &spec).await?;
-            self.groups.may_be_unused.store(true, Ordering::Relaxed);
-        }
-        Ok(())
+        let Some(lease) = self.endpoint_lease(&call) else { return Ok(()) };
+        let spec = PortSpec { floating_ip: lease.spec.floating_ip, ..lease.spec.untied() };
+        if spec == lease.spec { Ok(()) } else { self.set_open(&lease, spec, &[]).await }
     }
 
     async fn forwardings(
@@ -162,56 +120,12 @@ impl Engine {
         }
         Ok(forwardings)
     }
-
-    /// The group that has exactly `rules`, and none that lets anything out.
-    async fn open_group(
-        &self,
-        project: Option<&ProjectId>,
-        rules: &[RuleSpec],
-    ) -> Result<SecurityGroupId> {
-        let digest = Uuid::new_v5(&Uuid::nil(), join(rules, "\n").as_bytes());
-        let (name, mark) = (format!("{GROUP}{}", digest.simple()), self.shared_owner.mark());
-        let groups = self.neutron.security_groups();
-        let key = SecurityGroupFilter::new().name(&name).description(&mark);
-        let key = project.into_iter().fold(key, SecurityGroupFilter::project);
-
-        let _turn = self.groups.turn.lock().await;
-        // Two hosts may each have made one. Either serves.
-        let group = match groups.list_all(&key).await?.into_iter().find(|it| it.description == mark)
-        {
-            Some(group) => group,
-            None => {
-                let body = SecurityGroupCreate::new().name(&name).description(&mark);
-                groups
-                    .create_new(&project.into_iter().fold(body, SecurityGroupCreate::project), &key)
-                    .await?
-            }
-        };
-        groups.set_rules(group.id, rules).await?;
-        Ok(group.id)
-    }
-
-    /// Deletes the groups that no port is in. Neutron refuses to delete the others.
-    pub(super) async fn collect_groups(&self) -> Result<()> {
-        let _turn = self.groups.turn.lock().await;
-        let (groups, mark) = (self.neutron.security_groups(), self.shared_owner.mark());
-        for group in groups.list_all(&SecurityGroupFilter::new().description(&mark)).await? {
-            let is_used_here =
-                !self.ports.leases(|_, port| port.security_groups.contains(&group.id)).is_empty();
-            if group.description == mark && group.name.starts_with(GROUP) && !is_used_here {
-                match groups.delete(group.id).await {
-                    Err(error) if error.is_in_use() => {}
-                    other => other?,
-                }
-            }
-        }
-        Ok(())
-    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::join;
 
     fn binding(proto: u8, port: u16, host_port: u16) -> Binding {
         Binding { proto, port, host_ip: None, host_port, host_port_end: host_port }

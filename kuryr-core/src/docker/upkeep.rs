@@ -24,7 +24,7 @@ impl Engine {
             self.keep_refreshing(),
             self.keep_consulting(),
             self.keep_clearing_leftovers(),
-            self.keep_collecting_groups(),
+            self.keep_tending_groups(),
         );
     }
 
@@ -51,13 +51,13 @@ impl Engine {
         }
     }
 
-    async fn keep_collecting_groups(&self) {
+    async fn keep_tending_groups(&self) {
         // A port that is deleted leaves its groups without a word.
         let mut due = Instant::now() + self.ports.audit_interval() / 4;
         loop {
             sleep(LOOK_EVERY).await;
-            if self.groups.may_be_unused.swap(false, Ordering::Relaxed) || due <= Instant::now() {
-                report(self.collect_groups().await, "cannot collect unused security groups");
+            if self.groups.is_due.swap(false, Ordering::Relaxed) || due <= Instant::now() {
+                report(self.tend_groups().await, "cannot tend the groups of published ports");
                 due = Instant::now() + self.ports.audit_interval();
             }
         }

@@ -61,6 +61,54 @@ async fn containers_that_open_the_same_ports_share_one_group_with_exactly_those(
     eventually("Neutron was as before", || world.fake.snapshot() == before).await;
 }
 
+/// What Neutron does when another host deletes a group just as a port joins it. Gives the port.
+fn lose_open_group(world: &World) -> String {
+    let mut groups = world.demo.list("security-groups").unwrap();
+    let open = groups.extract_if(.., |it| it["name"] != "default").next().unwrap();
+    let port = &world.demo.list(&format!("ports?security_groups={}", id(&open))).unwrap()[0];
+    world.demo.update("ports", id(port), json!({"security_groups": [groups[0]["id"]]})).unwrap();
+    world.demo.delete("security-groups", id(&open)).unwrap();
+    id(port).to_owned()
+}
+
+fn group_count(world: &World, port: &str) -> usize {
+    world.demo.get("ports", port).unwrap()["security_groups"].as_array().unwrap().len()
+}
+
+#[tokio::test]
+async fn a_group_that_is_deleted_as_the_port_joins_it_is_replaced_before_the_start() {
+    let world = World::new().await;
+    let engine = Engine::start(&world, warm(0)).await;
+    let (net, ..) = routed(&world, &engine).await;
+    let joining =
+        Calls::all().when(|it| it.method == "PUT" && it.body["port"]["security_groups"].is_array());
+    let held = world.fake.on(joining).inject(Fault::HoldReply);
+    let other_host = async {
+        held.wait_for_hits(1).await;
+        let port = lose_open_group(&world);
+        held.clear();
+        port
+    };
+    let (container, port) = tokio::join!(engine.run(&net, "-p 8080:80"), other_host);
+    container.unwrap();
+    assert_eq!(group_count(&world, &port), 2);
+}
+
+#[tokio::test]
+async fn a_group_whose_deletion_ends_after_the_start_is_replaced_too() {
+    let world = World::new().await;
+    let engine = Engine::start(&world, impatient(0)).await;
+    let (net, _, before) = routed(&world, &engine).await;
+    let container = engine.run(&net, "-p 8080:80").await.unwrap();
+    let port = lose_open_group(&world);
+    eventually("the port had its group again", || group_count(&world, &port) == 2).await;
+    assert_eq!(published(&engine), ["8080->80/tcp"]);
+
+    engine.kill(&container).await;
+    engine.remove(&net).await;
+    eventually("Neutron was as before", || world.fake.snapshot() == before).await;
+}
+
 #[tokio::test]
 async fn a_lost_reply_at_any_write_of_publishing_leaves_nothing_afterwards() {
     for nth in 1.. {
