@@ -79,7 +79,7 @@ impl<'a> Contender<'a> {
             })
         };
         let (containers, sample) = self.measure(start_all);
-        self.measure(|| docker.run(&format!("rm -f {}", containers.join(" "))));
+        self.measure(|| containers.map(|id| docker.run(&format!("rm -f {id}"))));
         sample.time
     }
 

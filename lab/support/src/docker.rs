@@ -93,8 +93,12 @@ impl Docker {
     pub fn clear(&self) {
         for (list, remove) in [("ps -a", "rm -f"), ("network ls", "network rm")] {
             let ids = self.attempt(&format!("{list} -q --filter label={}", self.label), &[]);
-            if let Some(ids) = ids.ok().filter(|ids| !ids.is_empty()) {
-                let _ = self.attempt(&format!("{remove} {ids}"), &[]);
+            // One by one: Docker 20.10 can miscount endpoints that leave at once, and then never
+            // removes their network.
+            for id in ids.unwrap_or_default().split_whitespace() {
+                if let Err(error) = self.attempt(&format!("{remove} {id}"), &[]) {
+                    eprintln!("docker {remove} {id}: {error}");
+                }
             }
         }
     }
