@@ -20,6 +20,9 @@ pub(super) struct AddressSet {
 /// Each number that a port's name has, with the set of the pods that use it.
 type SetsByNumber = Vec<(u16, Arc<str>)>;
 
+/// Services' ports by the address of their first endpoint.
+type ByAddress<'a> = BTreeMap<IpAddr, Vec<&'a ServicePort>>;
+
 /// Turns grants into rules, and gathers the address groups that they name. Each is worked out once.
 pub(super) struct Remotes<'a> {
     cluster: &'a Cluster,
@@ -30,7 +33,9 @@ pub(super) struct Remotes<'a> {
     /// `is_ipv6` for each family in use. Rules for another would waste the quota.
     families: BTreeSet<bool>,
     service_addresses: Vec<IpNet>,
-    by_first_endpoint: HashMap<IpAddr, Vec<&'a ServicePort>>,
+    services: ByAddress<'a>,
+    /// The same, apart for each protocol and port that a first endpoint has.
+    services_by_port: BTreeMap<(Protocol, u16), ByAddress<'a>>,
     pub sets: BTreeMap<Arc<str>, AddressSet>,
     /// By peer and port's name.
     numbered: HashMap<(Peer, String, Protocol), SetsByNumber>,
@@ -60,13 +65,16 @@ impl<'a> Remotes<'a> {
         }
 
         let mut service_addresses = cluster.service_ranges.clone();
-        let mut by_first_endpoint = HashMap::<_, Vec<_>>::new();
+        let (mut services, mut services_by_port) = (ByAddress::new(), BTreeMap::new());
         for port in &cluster.services {
             if !cluster.service_ranges.iter().any(|range| range.contains(&port.vip.ip())) {
                 service_addresses.push(port.vip.ip().into());
             }
             if let Some(first) = port.endpoints.first() {
-                by_first_endpoint.entry(first.ip()).or_default().push(port);
+                let on_port = services_by_port.entry((port.protocol, first.port())).or_default();
+                for index in [&mut services, on_port] {
+                    index.entry(first.ip()).or_default().push(port);
+                }
             }
         }
         Self {
@@ -77,7 +85,8 @@ impl<'a> Remotes<'a> {
             namespaces,
             families,
             service_addresses,
-            by_first_endpoint,
+            services,
+            services_by_port,
             sets: BTreeMap::new(),
             numbered: HashMap::new(),
         }
@@ -215,20 +224,8 @@ impl<'a> Remotes<'a> {
     /// OVN judges a connection's first packet before the load balancer has chosen an endpoint, so
     /// the verdict on the endpoints has to be given on the cluster IP.
     pub(super) fn rules_to_services(&mut self, group: &str, rules: &[Rule]) -> Vec<Rule> {
-        let mut candidates: Vec<&ServicePort> = Vec::new();
-        let remotes: BTreeSet<_> = rules.iter().map(|rule| &rule.remote).collect();
-        for remote in remotes.into_iter().filter(|_| !self.by_first_endpoint.is_empty()) {
-            let Some(pods) = self.set_of(remote).filter(|set| set.of_pods) else {
-                candidates = self.by_first_endpoint.values().flatten().copied().collect();
-                break;
-            };
-            let served =
-                pods.prefixes.iter().filter_map(|it| self.by_first_endpoint.get(&it.addr()));
-            candidates.extend(served.flatten());
-        }
-
         let mut vips = BTreeMap::<Traffic, BTreeSet<IpNet>>::new();
-        for port in candidates {
+        for port in rules.iter().flat_map(|rule| self.services_behind(rule)) {
             let allows =
                 |to: &SocketAddr| rules.iter().any(|it| self.allows(it, port.protocol, *to));
             if port.endpoints.iter().all(allows) && !allows(&port.vip) {
@@ -247,6 +244,29 @@ impl<'a> Remotes<'a> {
             self.sets.insert(name, AddressSet { prefixes, of_pods: false });
         }
         added
+    }
+
+    /// At least the Services whose first endpoint `rule` allows, unless it allows them too.
+    fn services_behind(&self, rule: &Rule) -> Vec<&'a ServicePort> {
+        let set = self.set_of(&rule.remote);
+        let prefixes: Vec<&IpNet> = match &rule.remote {
+            Remote::Prefix(it) if it.prefix_len() == 0 && rule.traffic == Traffic::Any => vec![],
+            Remote::Prefix(prefix) => vec![prefix],
+            Remote::Addresses(_) => set.into_iter().flat_map(|set| &set.prefixes).collect(),
+        };
+        let indexes: Vec<&ByAddress<'a>> = match rule.traffic {
+            // A block may hold every pod, so only the port narrows the search.
+            Traffic::Ports(protocol, ports) if !set.is_some_and(|set| set.of_pods) => {
+                let on_ports = (protocol, ports.first)..=(protocol, ports.last);
+                self.services_by_port.range(on_ports).map(|(_, index)| index).collect()
+            }
+            _ => vec![&self.services],
+        };
+        let within = |index: &ByAddress<'a>| {
+            let found = prefixes.iter().flat_map(|it| index.range(it.network()..=it.broadcast()));
+            found.flat_map(|(_, ports)| ports).copied().collect::<Vec<_>>()
+        };
+        indexes.into_iter().flat_map(within).collect()
     }
 
     pub(super) fn set_of(&self, remote: &Remote) -> Option<&AddressSet> {
