@@ -51,6 +51,11 @@ impl Stored for Known {
     const VERSION: u32 = 1;
 }
 
+#[test]
+fn version_1_opens_whole() {
+    crate::journal::frozen::assert_opens_whole::<Known>();
+}
+
 impl SubnetResolver {
     /// Carries on from the journal of `ports`. This makes no request.
     pub async fn open(cloud: &Cloud, ports: Ports) -> Result<Self> {

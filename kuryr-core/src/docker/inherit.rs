@@ -46,6 +46,11 @@ impl Stored for Leftover {
     const VERSION: u32 = 1;
 }
 
+#[test]
+fn version_1_opens_whole() {
+    crate::journal::frozen::assert_opens_whole::<Leftover>();
+}
+
 impl Leftover {
     fn journal_key(&self) -> String {
         let (Self::Endpoint { id } | Self::Network { id, .. }) = self;

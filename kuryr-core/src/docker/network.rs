@@ -74,6 +74,11 @@ impl Stored for Network {
     const VERSION: u32 = 1;
 }
 
+#[test]
+fn version_1_opens_whole() {
+    crate::journal::frozen::assert_opens_whole::<Network>();
+}
+
 impl Network {
     pub(super) fn new(id: DockerId, kind: Kind, pools: Vec<Pool>, options: Options) -> Self {
         Self {

@@ -3,6 +3,8 @@
 //! A journal stores text by key and knows nothing of what the text means. Each value is a JSON
 //! object that carries the `version` of its own format.
 
+#[cfg(test)]
+pub(crate) mod frozen;
 mod memory;
 #[cfg(feature = "sqlite")]
 mod sqlite;

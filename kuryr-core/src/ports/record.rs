@@ -60,6 +60,11 @@ impl Stored for Record {
     const VERSION: u32 = 1;
 }
 
+#[test]
+fn version_1_opens_whole() {
+    crate::journal::frozen::assert_opens_whole::<Record>();
+}
+
 impl Record {
     pub(super) fn new(role: Role, wanted: PortSpec) -> Self {
         let name = format!("kuryr-{}", crate::token());

@@ -57,6 +57,11 @@ impl Stored for Raised {
     const VERSION: u32 = 1;
 }
 
+#[test]
+fn version_1_opens_whole() {
+    crate::journal::frozen::assert_opens_whole::<Raised>();
+}
+
 impl OwnPort {
     /// The port of `agent`'s node, bound to Neutron's `host`. This makes no request.
     pub fn new(agent: &NodeAgent, host: &str, binder: impl Binder + 'static) -> Result<Self> {

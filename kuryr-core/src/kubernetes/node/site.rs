@@ -59,6 +59,11 @@ impl Stored for Site {
     const VERSION: u32 = 1;
 }
 
+#[test]
+fn version_1_opens_whole() {
+    crate::journal::frozen::assert_opens_whole::<Site>();
+}
+
 fn asked(config: &Config) -> Vec<Vec<String>> {
     vec![
         config.pod_subnets.clone(),
