@@ -29,7 +29,8 @@ pub(crate) struct Conf {
 
 /// Every option takes effect, or is reported as having none, or is an error.
 pub(crate) fn read(files: &[PathBuf], mut driver: Config, ports: &mut PortFlags) -> Result<Conf> {
-    let ini = Ini::read_all(files)?;
+    let mut ini = Ini::read_all(files)?;
+    ini.merge_vars(std::env::vars_os())?;
     ports.mode.read_conf(&ini)?;
     let mut login = Vec::new();
     for section in ini.sections() {

@@ -11,10 +11,11 @@ use super::PROGRAM;
 const LOGIN: &str = "[neutron]\nauth_type = password\nauth_url = http://127.0.0.1:1/v3\nusername = u\n\
                      password = hunter2\nproject_name = p\nuser_domain_id = default\nproject_domain_id = default\n";
 
-fn start(directory: &TempDir, conf: &str) -> Daemon {
+fn start(directory: &TempDir, conf: &str, vars: &[(&str, &str)]) -> Daemon {
     let path = directory.path();
     std::fs::write(path.join("kuryr.conf"), conf).unwrap();
     let mut command = Command::new(PROGRAM);
+    command.envs(vars.iter().copied());
     command.args(["--name", &unique("kuryr-"), "--config-file"]).arg(path.join("kuryr.conf"));
     Daemon::spawn(
         command.arg("--state-dir").arg(path.join("state")).env_remove("OS_CLOUD"),
@@ -48,9 +49,9 @@ fn kuryr_uri_is_served_over_tls_and_options_without_effect_are_reported() {
     let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     let conf = format!(
         "\u{feff}[DEFAULT]\r\nkuryr_uri = https://0.0.0.0:{port}\nenable_ssl = True\nssl_cert_file = {certificate}\n\
-         ssl_key_file = {key}\ncapability_scope = global\ndeployment_type = baremetal\n{LOGIN}regoin_name = x\n"
+         ssl_key_file = {key}\ncapability_scope = local\ndeployment_type = baremetal\n{LOGIN}regoin_name = x\n"
     );
-    let mut daemon = start(&directory, &conf);
+    let mut daemon = start(&directory, &conf, &[("OS_DEFAULT__CAPABILITY_SCOPE", "global")]);
     daemon.wait_until("it listened", || TcpStream::connect(("127.0.0.1", port)).is_ok());
 
     let _silent = TcpStream::connect(("127.0.0.1", port)).unwrap();
@@ -77,7 +78,7 @@ fn a_bad_option_stops_the_start_and_names_its_line() {
         [("capability_scope = swarm", "capability_scope"), ("kuryr_uri = 127.0.0.1", "kuryr_uri")]
     {
         let directory = TempDir::new().unwrap();
-        let mut daemon = start(&directory, &format!("[DEFAULT]\n{line}\n{LOGIN}"));
+        let mut daemon = start(&directory, &format!("[DEFAULT]\n{line}\n{LOGIN}"), &[]);
         lab_support::eventually("it ended", || !daemon.is_running());
         let log = daemon.log();
         assert!(

@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 use std::thread;
 
-use lab_support::{Account, Vm, eventually, text, unique};
+use lab_support::{Account, Vm, eventually, run, text, unique};
 use serde_json::{Value, json};
 
 use super::{adopting, assert_leaves_nothing, assert_says, fetch, plugin};
@@ -213,6 +213,11 @@ fn a_router_gives_nat_and_floating_ips_lead_to_exactly_the_published_ports() {
     let mut floating_ips = member.list("floatingips");
     let allocated = floating_ips.extract_if(.., |it| it["id"] != floating["id"]).next().unwrap();
     let allocated = text(&allocated, "floating_ip_address");
+    let directory = format!("KURYR_CONTROL_DIR={}", plugin.control_dir().display());
+    let status = run(&["env", &directory, env!("CARGO_BIN_EXE_kuryrctl"), "status"]);
+    for shown in [&format!("{address}:32768->80/tcp"), allocated] {
+        assert!(status.contains(shown), "{status}");
+    }
     assert_eq!(outside.fetch(allocated, 80), None);
     let default = &member.list("security-groups?name=default")[0];
     member.create(
