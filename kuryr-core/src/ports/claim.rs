@@ -60,6 +60,8 @@ impl Table {
         };
         self.assign(&name, role);
         self.want(&name, spec.clone());
+        // At once: the pool would otherwise refill while the workload starts, and slow it down.
+        self.expect_demand(key, false, Instant::now());
         if let Some(entry) = self.entries.get_mut(&name)
             && entry.record.next_step(self.settings.label_ports) == Some(Step::Label)
         {

@@ -3,11 +3,14 @@
 use std::time::Duration;
 
 use kuryr_core::ErrorKind;
+use kuryr_core::journal::SqliteJournal;
+use kuryr_core::ports::Ports;
+use kuryr_core::source::HostPorts;
 use kuryr_core::vif_binding::Presence;
 use neutron_fake::{Calls, Service};
 use serde_json::json;
 
-use crate::world::{World, eventually, filled, id, impatient, pinned, warm};
+use crate::world::{Running, World, eventually, filled, id, impatient, pinned, warm};
 
 #[tokio::test]
 async fn warm_ports_serve_while_neutron_is_down() {
@@ -31,9 +34,13 @@ async fn warm_ports_serve_while_neutron_is_down() {
 
 #[tokio::test]
 async fn a_workload_that_comes_and_goes_costs_no_write() {
-    let world = World::new().await;
+    let (world, directory) = (World::new().await, tempfile::tempdir().unwrap());
     let spec = world.spec(&world.subnet("10.0.0.0/24")).await;
-    let ports = world.start(warm(2)).await;
+    // With a journal on disk, the background work runs in the middle of each call.
+    let journal = SqliteJournal::open(directory.path()).await.unwrap();
+    let source = HostPorts::new(world.cloud.neutron().unwrap(), world.owner.clone()).unwrap();
+    let ports = Ports::open(source, world.kernel.clone(), journal, warm(2)).await.unwrap();
+    let ports = Running::new(ports.run(), ports);
     ports.keep_warm(&spec);
     filled(&ports, 2).await;
 
