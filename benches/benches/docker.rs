@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use kuryr_benches::{Amount, Row, median, setting, table};
-use lab_support::{Docker, Engine, IMAGE, Peer, Plugin, Proxy, unique};
+use lab_support::{Docker, Engine, IMAGE, Peer, Plugin, unique};
 
 /// The quiet that ends a measurement: what one contender does behind its reply is not charged to
 /// the next.
@@ -18,7 +18,8 @@ const AT_ONCE: usize = 20;
 struct Contender<'a> {
     name: &'static str,
     drivers: String,
-    proxy: Option<&'a Proxy>,
+    /// Gives its requests to Neutron since the last call.
+    requests: Box<dyn Fn() -> Vec<String> + Sync + 'a>,
     network: String,
     run: Vec<Sample>,
     remove: Vec<Sample>,
@@ -30,17 +31,31 @@ struct Sample {
 }
 
 impl<'a> Contender<'a> {
-    fn new(name: &'static str, drivers: String, proxy: Option<&'a Proxy>) -> Self {
-        Self { name, drivers, proxy, network: String::new(), run: Vec::new(), remove: Vec::new() }
+    fn new(
+        name: &'static str,
+        drivers: String,
+        requests: impl Fn() -> Vec<String> + Sync + 'a,
+    ) -> Self {
+        let requests = Box::new(requests);
+        Self {
+            name,
+            drivers,
+            requests,
+            network: String::new(),
+            run: Vec::new(),
+            remove: Vec::new(),
+        }
     }
 
     fn of(name: &'static str, plugin: &'a Plugin) -> Self {
-        Self::new(name, format!("-d {0} --ipam-driver {0}", plugin.name()), Some(&plugin.proxy))
+        Self::new(name, format!("-d {0} --ipam-driver {0}", plugin.name()), || {
+            plugin.proxy.take_requests()
+        })
     }
 
     /// Times `work`, and counts its requests along with those that follow it in the background.
     fn measure<T>(&self, work: impl FnOnce() -> T) -> (T, Sample) {
-        let take = || self.proxy.map(Proxy::take_requests).unwrap_or_default();
+        let take = &self.requests;
         take();
         let started = Instant::now();
         let outcome = work();
@@ -109,10 +124,10 @@ fn main() -> Result<()> {
     let (pooled, unpooled) = (launch(""), launch("--warm 0"));
     let docker = engine.docker();
     let mut contenders = [
-        Contender::new("Docker's bridge", "-d bridge".into(), None),
+        Contender::new("Docker's bridge", "-d bridge".into(), Vec::new),
         Contender::of("warm port", &pooled),
         Contender::of("`--warm 0`", &unpooled),
-        Contender::new("kuryr-libnetwork", kuryr.drivers(), Some(&kuryr.proxy)),
+        Contender::new("kuryr-libnetwork", kuryr.drivers(), || kuryr.take_requests()),
     ];
 
     for (number, contender) in contenders.iter_mut().enumerate() {

@@ -2,10 +2,11 @@ use std::fs;
 use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Mutex;
 
 use tempfile::TempDir;
 
-use crate::{Account, Daemon, Proxy, lab_var, unique};
+use crate::{Account, Daemon, lab_var, unique};
 
 /// The real kuryr-libnetwork, from `lab/lab install peer`, as the cloud `admin`.
 ///
@@ -14,8 +15,8 @@ use crate::{Account, Daemon, Proxy, lab_var, unique};
 pub struct Peer {
     /// The process.
     pub daemon: Daemon,
-    /// Its way to Neutron.
-    pub proxy: Proxy,
+    /// How much of Neutron's access log has been read.
+    read: Mutex<usize>,
     name: String,
     directory: TempDir,
 }
@@ -27,16 +28,14 @@ impl Peer {
         let program = format!("{venv}/bin/kuryr-server");
         assert!(Path::new(&program).exists(), "run `lab/lab install peer` first");
         let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-        let (name, directory, proxy) =
-            (unique("peer-"), TempDir::new().unwrap(), Proxy::to_neutron());
+        let (name, directory) = (unique("peer-"), TempDir::new().unwrap());
 
         let admin = Account::named("admin");
         let login =
             admin.env().map(|(key, value)| format!("{} = {value}\n", key[3..].to_lowercase()));
         let conf = format!(
             "[DEFAULT]\nkuryr_uri = http://{address}\nbindir = {venv}/libexec/kuryr\n\n\
-             [neutron]\nauth_type = password\nendpoint_override = {}\n{}",
-            proxy.url(),
+             [neutron]\nauth_type = password\n{}",
             login.concat()
         );
         fs::write(directory.path().join("kuryr.conf"), conf).unwrap();
@@ -48,7 +47,7 @@ impl Peer {
         let mut daemon = Daemon::spawn(&mut command, directory.path().join("log"));
         daemon.wait_until("kuryr-libnetwork listened", || TcpStream::connect(address).is_ok());
 
-        let peer = Self { daemon, proxy, name, directory };
+        let peer = Self { daemon, read: Mutex::default(), name, directory };
         fs::create_dir_all("/etc/docker/plugins").unwrap();
         fs::write(peer.spec(), format!("http://{address}")).unwrap();
         peer
@@ -67,6 +66,16 @@ impl Peer {
     /// The flags of `docker network create` that choose it.
     pub fn drivers(&self) -> String {
         format!("-d {0} --ipam-driver {0}", self.name)
+    }
+
+    /// The requests of Python's clients since the last call, such as `GET /v2.0/ports`. They come
+    /// from Neutron's log, because kuryr-libnetwork ignores `endpoint_override` and so a proxy.
+    pub fn take_requests(&self) -> Vec<String> {
+        let log = fs::read_to_string(format!("{}/log/neutron-access.log", lab_var("LAB_DIR")));
+        let (log, mut read) = (log.unwrap(), self.read.lock().unwrap());
+        let lines = log[std::mem::replace(&mut *read, log.len())..].lines();
+        let lines = lines.filter(|line| line.contains("python"));
+        lines.filter_map(|line| Some(line.split('"').nth(1)?.to_owned())).collect()
     }
 
     fn spec(&self) -> String {
