@@ -1,10 +1,11 @@
 //! Everything that the cloud knows, and the passing of time.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use crate::account::Caller;
 use crate::call::Reply;
