@@ -126,7 +126,12 @@ impl Engine {
         let cleared = async {
             let is_done = match leftover {
                 Leftover::Endpoint { id } => self.clear_inherited_port(&id).await.map(|()| true)?,
-                Leftover::Network { id, pools } => self.clear_inherited_network(id, pools).await?,
+                Leftover::Network { id, pools } => {
+                    match self.find_network(|it| it.id == id && !self.config.is_global).await? {
+                        Some(recovered) => self.remove(&recovered).await.map(|()| true)?,
+                        None => self.clear_inherited_network(id, pools).await?,
+                    }
+                }
             };
             if is_done {
                 self.ports.journal().commit(vec![(key.clone(), None)]).await?;

@@ -3,12 +3,15 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use neutron_client::{RouterId, SubnetPoolId};
 use neutron_types::{IpNet, NetworkId};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, OnceCell, watch};
+use tokio::time::Instant;
 
 use super::options::Options;
 use super::pairing::Pairing;
@@ -19,6 +22,9 @@ use crate::journal::{self, Journal, Stored};
 use crate::placement::Placement;
 use crate::ports::{PortAddress, PortSpec};
 use crate::{Error, ErrorKind, Result};
+
+/// How long Neutron may still act on a request whose sender has gone.
+const LATECOMERS_WITHIN: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Network {
@@ -169,12 +175,29 @@ pub(super) struct Slot {
     /// Held by whoever creates, refreshes or removes the network.
     pub turn: Mutex<()>,
     pub pairing: Pairing,
+    /// When its creation was found to have been cut short.
+    abandoned_at: OnceLock<Instant>,
+    /// Nothing of it was left at the last look, and it is kept only because it is in doubt.
+    pub is_undone: AtomicBool,
 }
 
 impl Slot {
     pub(super) fn new(network: Network) -> Arc<Self> {
         let record = watch::Sender::new(Arc::new(network));
-        Arc::new(Self { record, turn: Mutex::default(), pairing: Pairing::default() })
+        let (turn, pairing, abandoned_at, is_undone) = Default::default();
+        Arc::new(Self { record, turn, pairing, abandoned_at, is_undone })
+    }
+
+    /// Notes that no call is at work on the network any more.
+    pub(super) fn abandon(&self) {
+        if self.get().placement.is_none() {
+            self.abandoned_at.get_or_init(Instant::now);
+        }
+    }
+
+    /// Whether the last request of an abandoned creation may yet take effect.
+    pub(super) fn is_in_doubt(&self) -> bool {
+        self.abandoned_at.get().is_some_and(|at| at.elapsed() < LATECOMERS_WITHIN)
     }
 
     pub(super) fn get(&self) -> Arc<Network> {
@@ -201,10 +224,15 @@ impl Networks {
         Ok(networks)
     }
 
-    /// False if there is one with that id already.
+    /// False if there is one with that id already. A swarm tries a creation again under the same
+    /// id, so one that was undone gives way.
     pub(super) fn add(&self, slot: &Arc<Slot>) -> bool {
         self.slots.send_if_modified(|slots| {
-            Arc::ptr_eq(slots.entry(slot.get().id.clone()).or_insert_with(|| slot.clone()), slot)
+            let held = slots.entry(slot.get().id.clone()).or_insert_with(|| slot.clone());
+            if held.is_undone.load(Ordering::Relaxed) && held.turn.try_lock().is_ok() {
+                *held = slot.clone();
+            }
+            Arc::ptr_eq(held, slot)
         })
     }
 

@@ -2,6 +2,8 @@
 //!
 //! Docker gives teardown one chance, so whatever fails here is tried again in the background.
 
+use std::sync::atomic::Ordering;
+
 use neutron_client::NetworkId;
 use neutron_client::neutron::{self, SubnetFilter};
 use tracing::{info, warn};
@@ -15,9 +17,12 @@ use crate::{Owner, Result};
 
 impl Engine {
     pub(super) async fn delete_network(&self, call: NetworkCall) -> Result<()> {
-        match self.find_network(|network| network.id == call.network_id).await? {
-            Some(slot) => self.remove(&slot).await,
-            None => {
+        match self.find_network(|network| network.id == call.network_id).await {
+            Ok(Some(slot)) => self.remove(&slot).await,
+            // A swarm's network may be back on this engine before the removal is tried again.
+            Err(error) if self.config.is_global => Err(error),
+            // It is kuryr-libnetwork's, or is gone, or has an anchor that cannot be read yet.
+            _ => {
                 self.clear_leftover(Leftover::Network { id: call.network_id, pools: Vec::new() })
                     .await
             }
@@ -44,7 +49,7 @@ impl Engine {
     }
 
     async fn clear(&self, slot: &Slot) -> Result<()> {
-        let network = slot.get();
+        let (network, is_in_doubt) = (slot.get(), slot.is_in_doubt());
         if network.phase != Phase::Lingering {
             self.clear_ports(&network).await?;
         }
@@ -57,7 +62,8 @@ impl Engine {
         };
         if is_done {
             self.delete_anchor(&network).await?;
-            self.forget(&network.id).await
+            slot.is_undone.store(is_in_doubt, Ordering::Relaxed);
+            if is_in_doubt { Ok(()) } else { self.forget(&network.id).await }
         } else if network.phase != Phase::Lingering {
             info!(network = %network.id, "a removed network stays in Neutron until nothing uses it");
             let lingering = Network { phase: Phase::Lingering, ..Network::clone(&network) };

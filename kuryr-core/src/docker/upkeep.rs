@@ -94,6 +94,7 @@ impl Engine {
                 let is_listed = self.networks.all().iter().any(|it| Arc::ptr_eq(it, &slot));
                 if is_listed && slot.get().phase != Phase::Ready {
                     let _alone = self.networks.creating.lock().await;
+                    slot.abandon();
                     self.clear_or_postpone(&slot).await;
                 }
             }

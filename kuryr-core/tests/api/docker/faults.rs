@@ -1,9 +1,12 @@
 //! Bad input, failed steps, crashes and a lost state directory.
 
+use std::time::Duration;
+
 use kuryr_core::docker::Driver;
 use kuryr_core::vif_binding::Presence;
 use neutron_fake::{Calls, Fault, Service};
 use serde_json::json;
+use tokio::time::sleep;
 
 use super::{Engine, Net, adopting, assert_says, new_id};
 use crate::world::{World, eventually, impatient, warm};
@@ -101,6 +104,64 @@ async fn a_crash_at_any_write_of_a_creation_or_removal_is_finished_by_the_next_r
         }
     }
     assert_eq!(crashes, 15);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_lands_after_its_creation_was_undone_is_undone_too() {
+    let mut crashes = 0;
+    for kind in 0..2 {
+        for nth in 1.. {
+            let world = World::new().await;
+            let flags = &creations(&world)[kind];
+            let (before, engine) = (world.fake.snapshot(), Engine::start(&world, warm(0)).await);
+            let slow = Fault::Delay(Duration::from_secs(40));
+            let late = world.fake.on(Calls::writes()).nth(nth).inject(slow);
+            tokio::select! {
+                _ = engine.create(flags) => break,
+                () = late.wait_for_hits(1) => crashes += 1,
+            }
+            engine.driver.crash().await;
+
+            let _engine = Engine::start(&world, warm(0)).await;
+            sleep(Duration::from_secs(120)).await;
+            assert_eq!(world.fake.snapshot(), before, "write {nth} of {flags}");
+        }
+    }
+    assert_eq!(crashes, 9);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_creation_that_was_undone_can_be_tried_again_under_the_same_id() {
+    let world = World::new().await;
+    let (before, engine) = (world.fake.snapshot(), Engine::start(&world, warm(0)).await);
+    let mut net = Net { id: new_id(), pools: Vec::new() };
+    let refusal = world.fake.on("POST /v2.0/subnets").always().inject(Fault::Fail(503));
+    engine.create_into(&mut net, "--subnet 10.0.0.0/24").await.unwrap_err();
+    refusal.clear();
+    sleep(Duration::from_secs(2)).await;
+
+    net.pools.clear();
+    engine.create_into(&mut net, "--subnet 10.0.0.0/24").await.unwrap();
+    sleep(Duration::from_secs(120)).await;
+    engine.kill(&engine.run(&net, "").await.unwrap()).await;
+    engine.remove(&net).await;
+    assert_eq!(world.fake.snapshot(), before);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_removal_with_neither_the_journal_nor_neutron_is_finished_afterwards() {
+    let mut world = World::new().await;
+    let (before, engine) = (world.fake.snapshot(), Engine::start(&world, warm(0)).await);
+    let net = engine.create("--subnet 10.0.0.0/24").await.unwrap();
+    engine.driver.crash().await;
+    world.lose_journal();
+
+    world.fake.take_down(Service::Neutron).await;
+    let engine = Engine::start(&world, warm(0)).await;
+    engine.remove(&net).await;
+    world.fake.bring_up(Service::Neutron).await;
+    sleep(Duration::from_secs(60)).await;
+    assert_eq!(world.fake.snapshot(), before);
 }
 
 #[tokio::test]
