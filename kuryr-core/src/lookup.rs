@@ -176,26 +176,34 @@ pub(crate) async fn floating_ip(neutron: &Neutron, text: &str) -> Result<crate::
     }
 }
 
-/// The groups in a comma-separated list, for a port in `project`.
+/// The group with this name or id, for a port in `project`.
 ///
 /// An administrator sees every project's groups, and each has one called `default`. So a name
 /// means a group of the port's own project, or one that is shared with it.
+pub(crate) async fn security_group(
+    neutron: &Neutron,
+    reference: Reference<'_>,
+    project: &ProjectId,
+) -> Result<SecurityGroupId> {
+    let mut found =
+        matches(neutron.security_groups(), SecurityGroupFilter::new(), reference).await?;
+    if matches!(reference, Reference::Name(_)) {
+        let is_own = |group: &SecurityGroup| group.project_id.as_ref() == Some(project);
+        let has_own = found.iter().any(is_own);
+        found.retain(|group| if has_own { is_own(group) } else { group.shared == Some(true) });
+    }
+    Ok(only(found, reference)?.id)
+}
+
+/// The groups in a comma-separated list.
 pub(crate) async fn security_groups(
     neutron: &Neutron,
     list: &str,
     project: &ProjectId,
 ) -> Result<BTreeSet<SecurityGroupId>> {
     let mut groups = BTreeSet::new();
-    for reference in list.split(',').map(str::trim).filter(|it| !it.is_empty()).map(Reference::from)
-    {
-        let mut found =
-            matches(neutron.security_groups(), SecurityGroupFilter::new(), reference).await?;
-        if matches!(reference, Reference::Name(_)) {
-            let is_own = |group: &SecurityGroup| group.project_id.as_ref() == Some(project);
-            let has_own = found.iter().any(is_own);
-            found.retain(|group| if has_own { is_own(group) } else { group.shared == Some(true) });
-        }
-        groups.insert(only(found, reference)?.id);
+    for name in list.split(',').map(str::trim).filter(|it| !it.is_empty()) {
+        groups.insert(security_group(neutron, name.into(), project).await?);
     }
     if groups.is_empty() {
         return Err(Error::invalid(format!("{list:?} names no security group")));

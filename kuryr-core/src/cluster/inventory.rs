@@ -198,10 +198,8 @@ impl Cluster {
         }
         for group in Group::ALL {
             let Some(name) = spec.group(group) else { continue };
-            match Vec::from_iter(lookup::security_groups(neutron, name, &self.project).await?)[..] {
-                [id] => found.groups.insert(group, id),
-                _ => return Err(Error::invalid(format!("{name:?} is more than one group"))),
-            };
+            let id = lookup::security_group(neutron, name.into(), &self.project).await?;
+            found.groups.insert(group, id);
         }
         for (node, name) in &spec.node_ports {
             found.ports.insert(node.clone(), neutron.ports().find(name).await?);

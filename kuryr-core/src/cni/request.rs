@@ -175,17 +175,18 @@ impl Call {
             config.list("args.cni.ips")?,
             in_args.take(MAX_LIST + 1).map(Into::into).collect(),
         ];
+        let list = lists.into_iter().find(|list| !list.is_empty()).unwrap_or_default();
+        if list.len() > MAX_LIST {
+            return Err(Code::Configuration.because(format!("over {MAX_LIST} ips are asked for")));
+        }
         let mut ips = Vec::new();
-        for text in lists.into_iter().find(|list| !list.is_empty()).unwrap_or_default() {
+        for text in list {
             // The prefix length is the subnet's to say.
             let with_prefix = text.trim().parse().map(|net: IpNet| net.addr());
             let ip = with_prefix.or_else(|_| parse(&text, "an IP address"))?;
             if !ips.contains(&ip) {
                 ips.push(ip);
             }
-        }
-        if ips.len() > MAX_LIST {
-            return Err(Code::Configuration.because(format!("over {MAX_LIST} ips are asked for")));
         }
         Ok(ips)
     }

@@ -1,6 +1,6 @@
 //! The resolver that needs nothing but the network configuration.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -154,9 +154,12 @@ impl SubnetResolver {
                 Some(project) => project,
                 None => self.cloud.project_id().await?,
             };
-            let groups =
-                lookup::security_groups(&neutron, &choice.groups.join(","), &project).await;
-            placement.spec.security_groups = Some(groups?);
+            let groups = placement.spec.security_groups.insert(BTreeSet::new());
+            for name in &choice.groups {
+                groups.insert(
+                    lookup::security_group(&neutron, name.as_str().into(), &project).await?,
+                );
+            }
         }
         let seen = Some(Instant::now());
         self.store(

@@ -150,7 +150,8 @@ impl Driver {
             Ok(Err(error)) => (200, error),
             Err(Refusal(status, error)) => (status, error),
         };
-        let line = format!("{error:#}");
+        // A cause may quote the request, at any length.
+        let line = format!("{:.1500}", format!("{error:#}"));
         warn!(call = path, seconds, error = line, "a call failed");
         Reply::failure(status, &line)
     }
