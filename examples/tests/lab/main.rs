@@ -9,3 +9,4 @@ mod kubernetes;
 mod load_balancers;
 mod nested;
 mod security_groups;
+mod soak;

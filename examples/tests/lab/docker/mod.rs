@@ -13,7 +13,7 @@ use serde_json::Value;
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_kuryr-docker");
 
-fn plugin(flags: &str) -> Plugin {
+pub(crate) fn plugin(flags: &str) -> Plugin {
     Plugin::start(PROGRAM, flags)
 }
 
@@ -29,7 +29,7 @@ fn adopting(subnet: &Value) -> String {
 
 /// Waits until the plugin has nothing left in Neutron, and none of `ports` a veth or an OVS row.
 #[track_caller]
-fn assert_leaves_nothing(plugin: &Plugin, ports: &[Value]) {
+pub(crate) fn assert_leaves_nothing(plugin: &Plugin, ports: &[Value]) {
     let admin = Account::named("admin");
     eventually("the plugin had nothing left in Neutron", || {
         ["ports", "networks", "subnetpools"].iter().all(|kind| plugin.made(&admin, kind).is_empty())
@@ -53,6 +53,6 @@ fn assert_says(outcome: Result<String, String>, words: &[&str]) {
 }
 
 /// A script that fetches a page once, with no second try.
-fn fetch(ip: &str, port: u16) -> String {
+pub(crate) fn fetch(ip: &str, port: u16) -> String {
     format!(r"printf 'GET / HTTP/1.0\r\n\r\n' | nc -w 10 {ip} {port} | tail -n 1")
 }
