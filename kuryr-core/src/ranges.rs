@@ -73,6 +73,9 @@ pub(crate) fn block_in(range: IpRange, from: IpAddr, prefix_len: u8) -> Option<I
 
 #[cfg(test)]
 mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
     use super::*;
 
     fn ranges(texts: &[&str]) -> Vec<IpRange> {
@@ -95,5 +98,32 @@ mod tests {
             ranges(&["0.0.0.1-0.0.0.2", "0.0.0.9-255.255.255.254"])
         );
         assert_eq!(without(ranges(&["::1"]), ranges(&["::-::5"])), []);
+    }
+
+    /// Within the first or the last 16 addresses of either family.
+    fn range_at_an_edge() -> impl Strategy<Value = IpRange> {
+        let (v4, v6) = (IpAddr::from([0; 4]), IpAddr::from([0; 16]));
+        let edges = vec![(v4, 0), (v4, u128::from(u32::MAX) - 15), (v6, 0), (v6, u128::MAX - 15)];
+        (prop::sample::select(edges), 0..16_u128, 0..16_u128).prop_map(|((like, base), a, b)| {
+            between(address(like, base + a.min(b)), address(like, base + a.max(b))).unwrap()
+        })
+    }
+
+    proptest! {
+        #[test]
+        fn what_is_left_is_what_no_hole_holds(range in range_at_an_edge(), holes in vec(range_at_an_edge(), 0..12)) {
+            let free: Vec<_> = range.iter().filter(|ip| !holes.iter().any(|it| it.contains(*ip))).collect();
+            let left = without([range], holes);
+            prop_assert_eq!(&Vec::from_iter(left.iter().flat_map(IpRange::iter)), &free);
+            prop_assert!(any_address(&left).map_or(free.is_empty(), |ip| free.contains(&ip)));
+        }
+
+        #[test]
+        fn a_block_is_the_lowest_that_fits(range in range_at_an_edge(), host_bits in 0..6_u8) {
+            let length = IpNet::from(range.start()).max_prefix_len() - host_bits;
+            let mut blocks = range.iter().map(|ip| IpNet::new(ip, length).unwrap());
+            let lowest = blocks.find(|it| *it == it.trunc() && range.contains(it.broadcast()));
+            prop_assert_eq!(block_in(range, range.start(), length), lowest);
+        }
     }
 }

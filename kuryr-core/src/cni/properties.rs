@@ -114,4 +114,30 @@ proptest! {
         let bits = u128::from(add.workload.bandwidth.egress.unwrap().kbps) * 1000;
         prop_assert!((u128::from(rate)..u128::from(rate) + 1000).contains(&bits));
     }
+
+    #[test]
+    fn a_list_is_read_whole_or_refused(hosts in prop::collection::vec(1..30_u8, 1..24), place in 0..3) {
+        let ips: Vec<_> = hosts.iter().map(|host| format!("10.0.0.{host}")).collect();
+        let (args, config) = match place {
+            0 => (format!("IP={}", ips.join(",")), json!({})),
+            1 => (String::new(), json!({"runtimeConfig": {"ips": ips}})),
+            _ => (String::new(), json!({"args": {"cni": {"ips": ips}}})),
+        };
+        let config = named(config.as_object().unwrap().clone(), "pods");
+        match call("ADD", "web", &args, config).parse() {
+            Ok(Request::Add(add)) => {
+                let is_read = |ip: &String| add.workload.ips.contains(&ip.parse().unwrap());
+                prop_assert!(ips.len() <= 16 && ips.iter().all(is_read));
+            }
+            _ => prop_assert!(ips.len() > 16),
+        }
+    }
+}
+
+#[test]
+fn the_limit_on_a_configuration_is_exact() {
+    let config = named(Map::new(), "pods").to_string();
+    let of_length = |length: usize| " ".repeat(length - config.len()) + &config;
+    assert!(call("ADD", "web", "", of_length(Call::MAX_CONFIG)).parse().is_ok());
+    assert!(call("ADD", "web", "", of_length(Call::MAX_CONFIG + 1)).parse().is_err());
 }

@@ -155,6 +155,7 @@ impl Options {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
     use serde_json::json;
 
     use super::*;
@@ -184,5 +185,23 @@ mod tests {
     fn a_printed_option_survives_a_shell() {
         let options = read(json!({"neutron.net.name": "it's $(mine)"})).unwrap();
         assert_eq!(options.as_flags("-o"), r" -o neutron.net.name='it'\''s $(mine)'");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(32))]
+
+        /// The alphabet has no command and no redirection in it, should the quoting ever fail.
+        #[test]
+        fn a_shell_reads_any_printed_value_as_it_was(name in r#"é[é'"\\$`(){}*?~!#&|; \t\n]{0,12}é"#) {
+            let flags = read(json!({"neutron.net.name": name})).unwrap().as_flags("-o");
+            let script = format!("printf '<%s>'{flags}");
+            let printed = std::process::Command::new("sh").args(["-c", &script]).output().unwrap();
+            prop_assert_eq!(String::from_utf8(printed.stdout).unwrap(), format!("<-o><neutron.net.name={name}>"));
+        }
+
+        #[test]
+        fn the_limit_on_a_value_is_exact(length in MAX_VALUE - 2..MAX_VALUE + 3) {
+            prop_assert_eq!(read(json!({ROUTER: "x".repeat(length)})).is_ok(), length <= 1024);
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 #![allow(unreachable_pub, clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod campaign;
 mod cluster;
 mod cni;
 mod docker;
@@ -14,4 +15,5 @@ mod pools;
 mod ports;
 mod recovery;
 mod services;
+mod user_text;
 mod world;

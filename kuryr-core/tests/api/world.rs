@@ -189,6 +189,11 @@ impl<T> Running<T> {
         Self(handle, tokio::spawn(work))
     }
 
+    /// False if the work has panicked, since it never ends.
+    pub fn is_running(&self) -> bool {
+        !self.1.is_finished()
+    }
+
     /// Stops the work wherever it is.
     pub async fn crash(mut self) {
         self.1.abort();
@@ -217,6 +222,11 @@ pub fn warm(ports: usize) -> Settings {
 /// Settings under which whatever is abandoned goes soon.
 pub fn impatient(ports: usize) -> Settings {
     warm(ports).abandon_after(Duration::from_secs(2)).audit_every(Duration::from_millis(200))
+}
+
+/// A long run is asked for through the environment.
+pub fn setting(variable: &str) -> Option<u64> {
+    std::env::var(variable).ok().map(|it| it.parse().unwrap())
 }
 
 pub fn id(resource: &Value) -> &str {

@@ -17,4 +17,5 @@ mod retries;
 mod samples;
 mod tls;
 mod updating;
+mod user_text;
 mod vip_ports;

@@ -187,3 +187,29 @@ impl fmt::Display for Python<'_> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(32))]
+
+        /// The alphabet has no command and no redirection in it, should a shell ever read it.
+        #[test]
+        fn any_text_reaches_the_script_as_one_argument(text in r#"[-é'"\\$`(){}*?~!#&|; \t]{0,12}"#) {
+            let (id, state) = ("00000000-0000-4000-8000-000000000001", tempfile::tempdir().unwrap());
+            let vif = Vif::new(id.parse().unwrap(), id.parse().unwrap(), [2; 6].into(), "vendor");
+            let binder = Exec::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/scripts"), "vendor");
+            let binder = binder.unwrap().env("STATE", state.path());
+            let plugged = binder.record(&vif.device(&text)).unwrap();
+            binder.run("note", &plugged, &[&text]).unwrap().into_result().unwrap();
+
+            let noted = std::fs::read_to_string(state.path().join("note.arguments")).unwrap();
+            let arguments: Vec<_> = noted.lines().skip(3).collect();
+            prop_assert_eq!(arguments, [text.as_str(), "02:02:02:02:02:02", text.as_str()]);
+        }
+    }
+}

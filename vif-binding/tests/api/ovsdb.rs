@@ -5,6 +5,7 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::thread;
 use std::time::Duration;
 
+use proptest::prelude::*;
 use serde_json::{Value, json};
 use vif_binding::{Binder, OvsdbEndpoint, Presence, Result, VhostUser};
 
@@ -92,5 +93,45 @@ fn an_endpoint_is_written_as_open_vswitch_writes_it() {
         ["", "/run/db.sock", "unix:", "ssl:a:1", "tcp:a", "tcp::1", "tcp:::1:1", "tcp:a:65536"]
     {
         assert!(bad.parse::<OvsdbEndpoint>().is_err(), "{bad:?}");
+    }
+}
+
+/// Trees made of the words that an answer is searched for.
+fn results() -> impl Strategy<Value = Value> {
+    let words = || "rows|_uuid|external_ids|map|set|ofport|error|details|type|options|name";
+    let leaf = prop_oneof![
+        Just(Value::Null),
+        any::<i64>().prop_map(Value::from),
+        words().prop_map(Value::from)
+    ];
+    let tree = leaf.prop_recursive(4, 24, 4, move |inner| {
+        prop_oneof![
+            prop::collection::vec(inner.clone(), 0..3).prop_map(Value::from),
+            prop::collection::btree_map(words(), inner, 0..4).prop_map(|map| json!(map)),
+        ]
+    });
+    let result = prop_oneof![1 => tree.clone(), 3 => tree.prop_map(|row| json!({"rows": [row]}))];
+    prop::collection::vec(result, 1..4).prop_map(Value::from)
+}
+
+proptest! {
+    #[test]
+    fn no_answer_that_lacks_the_ports_id_passes_for_the_port(results in results()) {
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        let outcome = runtime.block_on(check_against(Duration::from_secs(60), move |mut stream, request| {
+            let answer = json!({"id": request["id"], "result": results}).to_string();
+            stream.write_all(answer.as_bytes()).unwrap();
+            stream.shutdown(Shutdown::Write).unwrap();
+        }));
+        match outcome {
+            Ok(presence) => prop_assert_eq!(presence, Presence::Broken),
+            // A panic on the binder's thread would be an error of another kind.
+            Err(error) => prop_assert!(chain(&error).starts_with("cannot look up"), "{error:?}"),
+        }
+    }
+
+    #[test]
+    fn any_endpoint_is_refused_or_prints_as_it_was_written(text in "(unix:|tcp:)?[\\[\\]:/ é0-9]{0,8}|\\PC*") {
+        prop_assert!(text.parse::<OvsdbEndpoint>().ok().is_none_or(|it| it.to_string() == text));
     }
 }

@@ -7,6 +7,7 @@ mod faults;
 mod hand_over;
 mod networks;
 mod outside;
+mod properties;
 
 use kuryr_core::docker::{Config, Driver};
 use kuryr_core::neutron_client::PortId;
@@ -52,7 +53,7 @@ fn bare(cidr: &str) -> &str {
     cidr.split('/').next().unwrap()
 }
 
-fn new_id() -> String {
+pub fn new_id() -> String {
     format!("{:032x}{:032x}", fastrand::u128(..), fastrand::u128(..))
 }
 
@@ -240,10 +241,10 @@ impl Engine {
 
     /// `docker kill`.
     pub async fn kill(&self, container: &Container) {
+        self.world.kernel.put(container.port.unwrap(), Presence::Idle);
         let _ =
             self.call("NetworkDriver.RevokeExternalConnectivity", container.endpoint.clone()).await;
         self.call("NetworkDriver.Leave", container.endpoint.clone()).await.unwrap();
-        self.world.kernel.put(container.port.unwrap(), Presence::Idle);
         self.call("NetworkDriver.DeleteEndpoint", container.endpoint.clone()).await.unwrap();
         self.release_addresses(container).await;
     }

@@ -21,7 +21,7 @@ use crate::world::{World, eventually, id, warm};
 pub struct Vm {
     pub mode: &'static str,
     parent: Parent,
-    port: Value,
+    pub port: Value,
     subnet: Value,
     settle_time: Duration,
 }
@@ -57,7 +57,7 @@ impl World {
         world.boot(mode, subnet)
     }
 
-    fn boot(mut self, mode: &'static str, subnet: Value) -> Self {
+    pub fn boot(mut self, mode: &'static str, subnet: Value) -> Self {
         let port = self.demo.create("ports", json!({"network_id": subnet["network_id"]})).unwrap();
         if mode == "vlan" {
             self.demo.create("trunks", json!({"port_id": port["id"]})).unwrap();

@@ -1,10 +1,10 @@
 //! NetworkPolicy: the planner beside an independent evaluator, and the enforcer on the fake.
 
 mod enforcing;
-mod generate;
+pub mod generate;
 pub mod groups;
 mod proof;
-mod stage;
+pub mod stage;
 mod transitions;
 
 use std::net::IpAddr;
@@ -13,11 +13,12 @@ use kuryr_core::policy::Cluster;
 use serde_json::{Value, json};
 
 use crate::kubernetes_rules::Cluster as Manifests;
+use crate::world::setting;
 
 const NODE: &str = "192.0.2.1";
 
 /// The planner's view of the manifests.
-fn read(manifests: &Manifests) -> Cluster {
+pub fn read(manifests: &Manifests) -> Cluster {
     let mut cluster = Cluster::default();
     for manifest in manifests.namespaces.iter().chain(&manifests.pods).chain(&manifests.policies) {
         assert!(cluster.add(manifest).unwrap());
@@ -54,9 +55,4 @@ fn app(name: &str) -> Value {
 fn policy(name: &str, on: &str, mut spec: Value) -> Value {
     spec["podSelector"] = app(on)["podSelector"].take();
     json!({"kind": "NetworkPolicy", "metadata": {"namespace": "shop", "name": name}, "spec": spec})
-}
-
-/// A long run is asked for through the environment.
-fn setting(variable: &str) -> Option<u64> {
-    std::env::var(variable).ok().map(|it| it.parse().unwrap())
 }

@@ -56,7 +56,10 @@ pub struct Stage {
 impl Stage {
     /// With the pods running, and as yet no policy enforced.
     pub async fn new(pods: &[Value]) -> Self {
-        let world = World::on(&FakeCloud::start().await, FakeCloud::HOST, "demo").await;
+        Self::on(World::on(&FakeCloud::start().await, FakeCloud::HOST, "demo").await, pods)
+    }
+
+    pub fn on(world: World, pods: &[Value]) -> Self {
         let network = world.subnet("10.0.0.0/22")["network_id"].take();
         world.subnet_on(&network, "fd00::/64", json!({}));
         let unselected =

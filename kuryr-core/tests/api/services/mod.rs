@@ -17,15 +17,15 @@ use serde_json::{Value, json};
 use crate::world::{World, id};
 
 /// A cluster's networks, in the project of a plain member.
-struct Cluster {
-    world: World,
-    pods: Value,
-    router: Value,
-    external: Value,
+pub struct Cluster {
+    pub world: World,
+    pub pods: Value,
+    pub router: Value,
+    pub external: Value,
 }
 
 impl Cluster {
-    async fn new() -> Self {
+    pub async fn new() -> Self {
         let fake = FakeCloud::start().await;
         fake.set_provisioning(Provisioning::Every(Duration::from_millis(1)));
         let world = World::on(&fake, FakeCloud::HOST, "demo").await;
@@ -81,7 +81,7 @@ impl Cluster {
     }
 
     /// Where each `VIP:port` leads.
-    fn routes(&self) -> BTreeMap<String, BTreeSet<String>> {
+    pub fn routes(&self) -> BTreeMap<String, BTreeSet<String>> {
         let endpoint = |ip: &Value, port: &Value| format!("{}:{port}", ip.as_str().unwrap());
         let route = |listener: Value| {
             let balancer =
@@ -118,7 +118,7 @@ impl Cluster {
     }
 }
 
-fn settings() -> Settings {
+pub fn settings() -> Settings {
     Settings::new(["services", "services6"])
         .service_ranges(["10.96.0.0/24".parse().unwrap()])
         .allowed_subnets(["office"])
@@ -126,14 +126,14 @@ fn settings() -> Settings {
 
 /// The manifests of `shop/web`.
 #[derive(Clone)]
-struct Web {
+pub struct Web {
     service: Value,
     others: Vec<Value>,
 }
 
 impl Web {
     /// On 10.96.0.7:80, served on port 8080 of these hosts of 10.0.0.0/24.
-    fn on(hosts: &[u8]) -> Self {
+    pub fn on(hosts: &[u8]) -> Self {
         let service = json!({
             "kind": "Service",
             "metadata": {"namespace": "shop", "name": "web"},
@@ -143,8 +143,17 @@ impl Web {
         Self { service, others: vec![] }.slice(&addresses, json!([{"name": "http", "port": 8080}]))
     }
 
+    /// The same as `shop/NAME`.
+    pub fn named(mut self, name: &str) -> Self {
+        self.service["metadata"]["name"] = name.into();
+        for slice in &mut self.others {
+            slice["metadata"]["labels"]["kubernetes.io/service-name"] = name.into();
+        }
+        self
+    }
+
     /// Each endpoint's pod is named after its address.
-    fn slice(self, addresses: &[impl AsRef<str>], ports: Value) -> Self {
+    pub fn slice(self, addresses: &[impl AsRef<str>], ports: Value) -> Self {
         let endpoint = |it: &str| json!({"addresses": [it], "targetRef": {"name": it}});
         self.with(json!({
             "kind": "EndpointSlice",
@@ -164,12 +173,12 @@ impl Web {
         self
     }
 
-    fn spec(mut self, key: &str, value: impl Into<Value>) -> Self {
+    pub fn spec(mut self, key: &str, value: impl Into<Value>) -> Self {
         self.service["spec"][key] = value.into();
         self
     }
 
-    fn annotated(mut self, key: &str, value: &str) -> Self {
+    pub fn annotated(mut self, key: &str, value: &str) -> Self {
         self.service["metadata"]["annotations"][key] = value.into();
         self
     }
@@ -179,7 +188,7 @@ impl Web {
         Definition::gather(objects).unwrap().remove(0)
     }
 
-    async fn try_on(&self, services: &Services) -> Result<Outcome> {
+    pub async fn try_on(&self, services: &Services) -> Result<Outcome> {
         services.reconcile(&services.wanted(&self.definition()).await?).await
     }
 

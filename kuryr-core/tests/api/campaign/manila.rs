@@ -1,0 +1,221 @@
+//! A share manager, on service networks, on the tenant's subnet, or on VLANs of its own.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use fastrand::Rng;
+use futures_util::future::join_all;
+use kuryr_core::async_trait;
+use manila_network::neutron::{NeutronHelper, Options, Placement};
+use manila_network::store::{MemoryStore, Store};
+use manila_network::{
+    Allocation, Helper, Leases, Managed, ProjectId, Request, SegmentPool, Segmentation,
+    ShareNetwork, StandaloneHelper, SubnetId, SubnetPool,
+};
+use serde_json::json;
+use tokio::time::{Instant, sleep_until};
+
+use super::Actor;
+use super::foreign::look_alikes;
+use super::scene::{Cut, Scene, insist};
+use super::weather::SLOWEST;
+use super::workloads::{Carrier, Workload};
+use crate::world::id;
+
+const NAME: &str = "manila";
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Kind {
+    ServiceNetwork,
+    TenantSubnet,
+    Standalone,
+}
+
+pub struct Manila {
+    scene: Rc<Scene>,
+    dice: Rng,
+    kind: Kind,
+    store: Arc<dyn Store>,
+    helper: Option<Box<dyn Helper<Managed>>>,
+    /// By number. `None` after a call that did not succeed, which leaves the server in doubt.
+    servers: RefCell<BTreeMap<u8, Option<Allocation<Managed>>>>,
+    /// For each server, when the requests of a call that was cut short will all have ended.
+    calm_at: [Instant; 4],
+}
+
+fn server(number: u8) -> String {
+    format!("{NAME}/{number}")
+}
+
+impl Manila {
+    pub async fn new(scene: &Rc<Scene>, mut dice: Rng) -> Self {
+        let (admin, site) = (&scene.world().admin, &scene.site);
+        let mark = |cluster, backend| {
+            let fields = json!({
+                "cluster": cluster, "backend": backend, "label": "user", "index": 0, "count": 1,
+                "subnet": site.pods["id"],
+            });
+            format!("manila-network/1 {fields}")
+        };
+        let other = dice.choice(look_alikes(&mark("test", "filer"), "test")).unwrap();
+        for (number, mark) in (0..).zip([other, mark("test", "filer2")]) {
+            let port = json!({
+                "network_id": site.pods["network_id"], "description": mark,
+                "device_owner": "manila:share", "device_id": server(number),
+            });
+            admin.create("ports", port).unwrap();
+        }
+        let mark = json!({"cluster": "TEST", "router": site.router["id"], "ip_version": 4, "retired": false});
+        let name = format!("manila-service-{}", id(&site.router));
+        let network = json!({"name": name, "description": format!("manila-network/1 {mark}")});
+        admin.create("networks", network).unwrap();
+        scene.lend(&site.router);
+
+        let kinds =
+            [Kind::ServiceNetwork, Kind::ServiceNetwork, Kind::TenantSubnet, Kind::Standalone];
+        let (kind, store) = (dice.choice(kinds).unwrap(), Arc::new(MemoryStore::new()));
+        scene.log.note(NAME, format_args!("uses {kind:?}"));
+        let (servers, calm_at) = (RefCell::default(), [Instant::now(); 4]);
+        Self { scene: scene.clone(), dice, kind, store, helper: None, servers, calm_at }
+    }
+
+    async fn start(&mut self) {
+        let leases = Leases::new(self.store.clone(), "filer").unwrap();
+        let pool = SubnetPool::new("10.254.0.0/16".parse().unwrap(), 29).unwrap();
+        let placement = match self.kind {
+            Kind::ServiceNetwork => Placement::ServiceNetwork(pool),
+            Kind::TenantSubnet => Placement::TenantSubnet,
+            Kind::Standalone => {
+                let vlans = SegmentPool::new(Segmentation::Vlan, 100..=101, Some("physnet"));
+                self.helper = Some(Box::new(StandaloneHelper::new(leases, pool, vlans.unwrap())));
+                return;
+            }
+        };
+        let (cloud, options) = (self.scene.log_in("admin").await, Options::new().cluster("test"));
+        self.helper =
+            Some(Box::new(NeutronHelper::managed(cloud, leases, placement, options).unwrap()));
+    }
+
+    fn helper(&self) -> &dyn Helper<Managed> {
+        self.helper.as_deref().unwrap()
+    }
+
+    /// Servers 0 and 3 are of one share network.
+    async fn allocate(&self, number: u8) -> bool {
+        let project = ProjectId::new(self.scene.world().demo.project_id());
+        let subnet: SubnetId = id(&self.scene.site.pods).parse().unwrap();
+        let tenant = ShareNetwork::new("web").id((number % 3).to_string()).project(project);
+        let request = Request::new(server(number)).count(1 + usize::from(number % 2));
+        let request = request.share_network(tenant.subnet(subnet));
+
+        let held = self.servers.borrow_mut().entry(number).or_default().clone();
+        let what = format!("allocate {number}");
+        let Some(new) = self.scene.attempt(NAME, what, self.helper().allocate(&request)).await
+        else {
+            return false;
+        };
+        match held {
+            Some(held) => assert_eq!(new, held, "server {number} was given something else"),
+            None => self.boot(number, new),
+        }
+        true
+    }
+
+    fn boot(&self, number: u8, new: Allocation<Managed>) {
+        let mut servers = self.servers.borrow_mut();
+        for (other, old) in servers.iter().filter_map(|(it, old)| Some((it, old.as_ref()?))) {
+            let is_apart = self.kind == Kind::Standalone && other % 3 != number % 3;
+            let is_shared = is_apart && old.mode.segment == new.mode.segment;
+            assert!(!is_shared, "a VLAN was given twice: to {other}, and to {number}");
+        }
+        for (at, address) in new.addresses.iter().enumerate() {
+            let port = new.ports.get(at).map(|port| port.id);
+            let (network, carrier) = match port {
+                None => (new.mode.segment.to_string(), Carrier::Nothing),
+                Some(port) => {
+                    let port = self.scene.world().admin.get("ports", port.as_str()).unwrap();
+                    let router = Carrier::Router(self.scene.site.router["id"].clone());
+                    (port["network_id"].as_str().unwrap().to_owned(), router)
+                }
+            };
+            let (name, addresses) = (server(number), vec![*address]);
+            self.scene.workloads.begin(Workload {
+                name,
+                network,
+                addresses,
+                port,
+                carrier,
+                kernel: None,
+            });
+        }
+        servers.insert(number, Some(new));
+    }
+
+    async fn release(&self, number: u8) -> bool {
+        self.scene.workloads.end(&server(number));
+        self.servers.borrow_mut().insert(number, None);
+        let (what, name) = (format!("release {number}"), server(number));
+        let is_done = self.scene.attempt(NAME, what, self.helper().release(&name)).await.is_some();
+        if is_done {
+            self.servers.borrow_mut().remove(&number);
+        }
+        is_done
+    }
+
+    fn numbers(&self, picks: impl Fn(&Option<Allocation<Managed>>) -> bool) -> Vec<u8> {
+        self.servers.borrow().iter().filter(|it| picks(it.1)).map(|it| *it.0).collect()
+    }
+}
+
+#[async_trait(?Send)]
+impl Actor for Manila {
+    async fn step(&mut self) {
+        if self.helper.is_none() {
+            self.start().await;
+        }
+        let (mut dice, mut numbers) = (self.dice.fork(), [0, 1, 2, 3]);
+        dice.shuffle(&mut numbers);
+        let one = async |(number, is_release): (u8, bool)| {
+            sleep_until(self.calm_at[usize::from(number)]).await;
+            let is_known = self.servers.borrow().contains_key(&number);
+            if is_known && is_release {
+                self.release(number).await
+            } else {
+                self.allocate(number).await
+            }
+        };
+        let count = dice.usize(1..3);
+        let work = join_all(numbers[..count].iter().map(|it| one((*it, dice.u8(..3) > 0))));
+        let cut = self.scene.imperil(NAME, &mut dice, 25, work).await;
+        for number in numbers[..count].iter().filter(|_| cut.is_some()) {
+            self.calm_at[usize::from(*number)] = Instant::now() + SLOWEST;
+        }
+        if cut == Some(Cut::Crash) {
+            self.start().await;
+        }
+    }
+
+    /// A server in doubt is asked for again or released.
+    async fn recover(&mut self) {
+        for number in self.numbers(Option::is_none) {
+            if !(self.dice.bool() && self.allocate(number).await) {
+                insist(async || self.release(number).await).await;
+            }
+        }
+    }
+
+    async fn check(&mut self) {
+        let listed = self.helper().list().await.unwrap();
+        let held: Vec<_> = self.servers.borrow().values().flatten().cloned().collect();
+        assert_eq!(listed, held, "what the helper lists, and what its servers have");
+    }
+
+    async fn leave(&mut self) {
+        for number in self.numbers(|_| true) {
+            assert!(self.release(number).await);
+        }
+        assert_eq!(self.helper().list().await.unwrap(), []);
+    }
+}

@@ -1,0 +1,161 @@
+//! A controller that keeps two Services, whose endpoints are the node's pods if there is a node.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::rc::Rc;
+
+use fastrand::Rng;
+use futures_util::future::join_all;
+use kuryr_core::service::{ServiceName, Services, Wanted};
+use kuryr_core::{Owner, Result, async_trait};
+use serde_json::json;
+
+use super::foreign::look_alikes;
+use super::scene::{Cut, Scene, insist};
+use super::{Actor, cni};
+use crate::services::{Web, settings};
+
+const NAME: &str = "services";
+const SERVICES: [(&str, &str); 2] = [("web", "10.96.0.7"), ("db", "10.96.0.8")];
+
+#[derive(Debug, Clone)]
+struct Service {
+    hosts: BTreeSet<u8>,
+    ports: &'static [u16],
+    is_exposed: bool,
+}
+
+pub struct Controller {
+    scene: Rc<Scene>,
+    dice: Rng,
+    services: Option<Services>,
+    wanted: [Option<Service>; 2],
+}
+
+fn owner() -> Owner {
+    Owner::cluster_wide("test", NAME).unwrap()
+}
+
+impl Controller {
+    pub async fn new(scene: &Rc<Scene>, mut dice: Rng) -> Self {
+        let (demo, site) = (&scene.world().demo, &scene.site);
+        let mark = dice.choice(look_alikes(&format!("{} service=shop/web", owner()), "test"));
+        let tags = ["kuryr-hold:TEST:shop:web", "kuryr-hold:test2:shop:web"];
+        let port = json!({"network_id": site.pods["network_id"], "description": mark, "device_owner": "kuryr:vip"});
+        let port = demo.create("ports", port).unwrap();
+        let path = format!("ports/{}/tags", crate::world::id(&port));
+        demo.request("PUT", &path, json!({"tags": tags})).unwrap();
+        let floating = json!({"floating_network_id": site.external["id"], "description": mark});
+        demo.create("floatingips", floating).unwrap();
+        let balancer =
+            json!({"name": "shop/web", "description": mark, "vip_subnet_id": site.pods["id"]});
+        demo.create("lbaas/loadbalancers", balancer).unwrap();
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        Self { scene: scene.clone(), dice, services: None, wanted: [None, None] }
+    }
+
+    /// The last bytes of the endpoints' addresses.
+    fn pods(&self) -> BTreeSet<u8> {
+        let host = |(_, address): (_, IpAddr)| match address {
+            IpAddr::V4(address) => address.octets()[3],
+            other => panic!("no pod has {other}"),
+        };
+        self.scene.workloads.of(cni::NAME).into_iter().map(host).collect()
+    }
+
+    async fn connect(&mut self) {
+        if self.services.is_none() {
+            let cloud = self.scene.log_in("demo").await;
+            let connect = Services::connect(&cloud, owner(), settings());
+            self.services = self.scene.attempt(NAME, "connect", connect).await;
+        }
+    }
+
+    /// Whether nothing is left to do for this Service.
+    async fn reconcile(&self, at: usize) -> bool {
+        let (Some(services), (name, address)) = (&self.services, SERVICES[at]) else {
+            return false;
+        };
+        let work = async {
+            let Some(Service { hosts, ports, is_exposed }) = &self.wanted[at] else {
+                return services.reconcile(&Wanted::nothing(ServiceName::new("shop", name)?)).await;
+            };
+            let pods = Vec::from_iter(hosts.iter().map(|host| format!("10.0.0.{host}")));
+            let targets = json!([{"name": "p80", "port": 8080}, {"name": "p443", "port": 8080}]);
+            let web = Web::on(&[]).slice(&pods, targets).named(name).spec("clusterIP", address);
+            let ports = ports.iter().map(|port| json!({"name": format!("p{port}"), "port": port}));
+            let kind = if *is_exposed { "LoadBalancer" } else { "ClusterIP" };
+            web.spec("ports", Vec::from_iter(ports)).spec("type", kind).try_on(services).await
+        };
+        let what = format!("{name} becomes {:?}", self.wanted[at]);
+        self.scene.attempt(NAME, what, work).await.is_some_and(|outcome| !outcome.is_waiting)
+    }
+
+    /// As a controller does, it looks at a deleted Service only if that has something in the cloud.
+    async fn resync(&self) -> Result<bool> {
+        let (in_cloud, mut is_done) = (self.services.as_ref().unwrap().in_cloud().await?, true);
+        for (at, (name, _)) in SERVICES.into_iter().enumerate() {
+            if self.wanted[at].is_some() || in_cloud.contains(&ServiceName::new("shop", name)?) {
+                is_done &= self.reconcile(at).await;
+            }
+        }
+        Ok(is_done)
+    }
+}
+
+#[async_trait(?Send)]
+impl Actor for Controller {
+    async fn step(&mut self) {
+        self.connect().await;
+        let (mut dice, at) = (self.dice.fork(), self.dice.usize(..2));
+        let mut hosts = self.pods();
+        hosts.extend((230..233).filter(|_| dice.bool()));
+        let ports = dice.choice([&[80][..], &[80], &[443], &[80, 443]]).unwrap();
+        let service = Service { hosts, ports, is_exposed: dice.u8(..3) == 0 };
+        self.wanted[at] = Some(service).filter(|_| self.wanted[at].is_none() || dice.u8(..4) > 0);
+
+        let due = [at, 1 - at].into_iter().take(1 + usize::from(dice.u8(..4) == 0));
+        let work = join_all(due.map(|at| self.reconcile(at)));
+        if self.scene.imperil(NAME, &mut dice, 25, work).await == Some(Cut::Crash) {
+            self.services = None;
+        }
+    }
+
+    async fn recover(&mut self) {
+        self.connect().await;
+        let pods = self.pods();
+        for service in self.wanted.iter_mut().flatten() {
+            service.hosts.retain(|host| *host >= 230 || pods.contains(host));
+        }
+        insist(async || self.resync().await.unwrap()).await;
+    }
+
+    async fn check(&mut self) {
+        let (mut wanted, demo) = (BTreeMap::new(), &self.scene.world().demo);
+        for (service, (name, address)) in self.wanted.iter().zip(SERVICES) {
+            if let Some(Service { hosts, ports, .. }) = service {
+                let members: BTreeSet<_> =
+                    hosts.iter().map(|it| format!("10.0.0.{it}:8080")).collect();
+                wanted.extend(ports.iter().map(|it| (format!("{address}:{it}"), members.clone())));
+            }
+            let mark = format!("{} service=shop/{name}", owner());
+            let count = |kind| {
+                demo.list(kind).unwrap().iter().filter(|it| it["description"] == mark).count()
+            };
+            let is_exposed = service.as_ref().is_some_and(|it| it.is_exposed);
+            assert_eq!(
+                ["lbaas/loadbalancers", "ports", "floatingips"].map(count),
+                [service.is_some(), service.is_some(), is_exposed].map(usize::from),
+                "the load balancers, ports and floating IPs of {name}"
+            );
+        }
+        let mut routes = self.scene.site.routes();
+        routes.retain(|vip, _| vip.starts_with("10.96.0."));
+        assert_eq!(routes, wanted, "where the Services lead");
+    }
+
+    async fn leave(&mut self) {
+        self.wanted = [None, None];
+        insist(async || self.resync().await.unwrap()).await;
+    }
+}
