@@ -5,6 +5,7 @@
 //! deploy/image/debian ovn target/images/ovn.tar
 //! ```
 
+mod kolla;
 mod manifests;
 mod units;
 
