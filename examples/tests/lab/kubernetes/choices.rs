@@ -125,7 +125,8 @@ fn pods_reach_a_node_address_outside_neutron_and_start_warm_in_an_outage() {
     let ping = format!("ping -c 1 -W 2 {ADDRESS}");
     eventually("the pod reached the node", || kube.exec(&ns, "web", &ping).is_ok());
     address("delete");
-    assert_eq!(routes(&kube)[0]["nexthop"], Kube::NODE_IP);
+    // Neutron gives OVN the route before it commits its own transaction.
+    eventually("the route led to the node", || routes(&kube)[0]["nexthop"] == Kube::NODE_IP);
     kube.restart_node("");
     eventually("the route was gone", || routes(&kube) == json!([]));
 
