@@ -1,6 +1,7 @@
 //! The policy enforcer on the real Neutron, as a plain member and with no Kubernetes.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use kuryr_core::policy::{Cluster, Enforcer, Ledger, LedgerStore};
 use kuryr_core::{Owner, async_trait};
@@ -65,6 +66,6 @@ async fn every_kind_of_rule_reads_back_unchanged_after_a_quota_error_and_goes_wi
     assert!(rules.len() == 2 && rules.iter().all(|it| it["remote_address_group_id"].is_string()));
 
     cluster.policies.clear();
-    assert!(enforcer().reconcile(&cluster).await.again_in.is_none());
+    assert!(enforcer().linger(Duration::ZERO).reconcile(&cluster).await.again_in.is_none());
     assert_eq!((member.list("security-groups").len(), member.list("address-groups").len()), (1, 0));
 }

@@ -1,13 +1,15 @@
 //! Carries a plan out, and keeps the ledger true at every moment.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use neutron_client::SecurityGroupId;
 use neutron_client::neutron::{
-    self, AddressGroupCreate, AddressGroupFilter, RuleSpec, SecurityGroupCreate,
+    self, AddressGroupCreate, AddressGroupFilter, PortFilter, RuleSpec, SecurityGroupCreate,
     SecurityGroupFilter, SecurityGroupRuleCreate,
 };
 use neutron_types::IpNet;
+use tokio::time::Instant;
 
 use super::enforcer::Site;
 use super::observed::{HeldAddresses, HeldGroup, PREFIX};
@@ -20,6 +22,7 @@ pub(super) struct Round<'a> {
     pub site: &'a Site,
     pub plan: &'a Plan,
     pub observed: &'a mut Observed,
+    pub vacant: &'a mut HashMap<SecurityGroupId, Instant>,
     pub report: Report,
 }
 
@@ -128,8 +131,7 @@ impl Round<'_> {
     }
 
     async fn take(&mut self, step: &Step) -> Result<()> {
-        let (groups, lists) =
-            (self.site.neutron.security_groups(), self.site.neutron.address_groups());
+        let lists = self.site.neutron.address_groups();
         match step {
             Step::CreateAddressGroup(name) => self.create_address_group(name).await?,
             Step::AddAddresses(name, addresses) => {
@@ -162,11 +164,31 @@ impl Round<'_> {
                 held.rules.retain(|_, it| it != id);
                 held.strays.retain(|it| it != id);
             }
-            Step::DeleteGroup(name) => {
-                if is_gone(groups.delete(held(&mut self.observed.groups, name)?.id).await)? {
-                    self.observed.groups.remove(name);
-                }
+            Step::DeleteGroup(name) => self.delete_group(name).await?,
+        }
+        Ok(())
+    }
+
+    /// Neutron commits a port's change before it tells OVN. If a group that the port has left is
+    /// deleted in between, OVN misses that change and every later one, and no reply says so. So a
+    /// group is emptied when its last port has left, and deleted a while later.
+    async fn delete_group(&mut self, name: &Arc<str>) -> Result<()> {
+        let (neutron, group) = (&self.site.neutron, held(&mut self.observed.groups, name)?);
+        let id = group.id;
+        if !self.vacant.contains_key(&id) {
+            let members = PortFilter::new().security_group(id);
+            if neutron.ports().list(&members).try_next().await?.is_some() {
+                return Ok(());
             }
+        }
+        if self.vacant.entry(id).or_insert_with(Instant::now).elapsed() < self.site.linger {
+            for step in Step::all_at_once(name, group, &BTreeSet::new()) {
+                Box::pin(self.take(&step)).await?;
+            }
+        } else if is_gone(neutron.security_groups().delete(id).await)? {
+            self.observed.groups.remove(name);
+        } else {
+            self.vacant.remove(&id);
         }
         Ok(())
     }
@@ -233,7 +255,7 @@ fn held<'a, T>(all: &'a mut BTreeMap<Arc<str>, T>, name: &str) -> Result<&'a mut
     all.get_mut(name).ok_or_else(missing)
 }
 
-/// A warm port may still have the group. Its node lets go of it on reading the ledger.
+/// What is still in use is tried again in a later round.
 fn is_gone(deletion: neutron_client::Result<()>) -> Result<bool> {
     match deletion {
         Err(error) if error.is_in_use() => Ok(false),

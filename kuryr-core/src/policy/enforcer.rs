@@ -1,11 +1,11 @@
 //! The controller's side: observe, plan, apply, and again until all is as wanted.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
-use neutron_client::Neutron;
 use neutron_client::neutron::{AddressGroupFilter, PortFilter, SecurityGroupFilter};
+use neutron_client::{Neutron, SecurityGroupId};
 use neutron_types::ProjectId;
 use tokio::time::Instant;
 
@@ -27,6 +27,8 @@ pub struct Enforcer {
     observed: Option<Observed>,
     /// By UID, since when each pod has been waiting for which groups.
     waiting: HashMap<String, (Membership, Instant)>,
+    /// Since when each group that is to go has had no port.
+    vacant: HashMap<SecurityGroupId, Instant>,
     idle_rounds: u32,
 }
 
@@ -36,17 +38,20 @@ pub(super) struct Site {
     pub owner: Owner,
     pub project: Option<ProjectId>,
     pub store: Box<dyn LedgerStore>,
+    pub linger: Duration,
 }
 
 impl Enforcer {
     /// Writes as `owner`, and watches the ports of the daemons in `owner`'s cluster.
     pub fn new(neutron: Neutron, owner: Owner, store: impl LedgerStore + 'static) -> Self {
+        let linger = Duration::from_secs(10);
         Self {
-            site: Site { neutron, owner, project: None, store: Box::new(store) },
+            site: Site { neutron, owner, project: None, store: Box::new(store), linger },
             patience: Duration::from_secs(60),
             peers: None,
             observed: None,
             waiting: HashMap::new(),
+            vacant: HashMap::new(),
             idle_rounds: 0,
         }
     }
@@ -63,6 +68,14 @@ impl Enforcer {
     #[must_use]
     pub fn patience(self, patience: Duration) -> Self {
         Self { patience, ..self }
+    }
+
+    /// How long a group is kept, without rules, after its last port has left. It must outlast
+    /// Neutron's work on that port's update, or OVN keeps the port's old groups. 10 s by default.
+    #[must_use]
+    pub fn linger(mut self, linger: Duration) -> Self {
+        self.site.linger = linger;
+        self
     }
 
     /// Makes the next round read everything again, and so mend what others have changed.
@@ -117,8 +130,11 @@ impl Enforcer {
         }
         let mut observed = self.observed.take().unwrap_or_default();
         let report = Report { problems: plan.blueprint.problems.clone(), ..Report::default() };
-        let mut report =
-            Round { site: &self.site, plan, observed: &mut observed, report }.run().await;
+        let doomed: HashSet<_> =
+            plan.doomed_groups().filter_map(|name| Some(observed.groups.get(name)?.id)).collect();
+        self.vacant.retain(|id, _| doomed.contains(id));
+        let (site, vacant) = (&self.site, &mut self.vacant);
+        let mut report = Round { site, plan, observed: &mut observed, vacant, report }.run().await;
 
         for (pod, wanted) in &plan.blueprint.pods {
             let port = observed.ports.get(&pod.id.uid).filter(|port| port.is_overdue);

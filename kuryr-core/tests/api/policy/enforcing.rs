@@ -236,6 +236,34 @@ async fn meddling_is_undone_and_the_last_policy_takes_only_our_things_with_it() 
     assert_eq!(stage.shelf.ledger(), Ledger::default());
 }
 
+#[tokio::test]
+async fn a_group_is_emptied_when_its_last_port_leaves_and_deleted_only_later() {
+    const LINGER: Duration = Duration::from_secs(600);
+    let mut cluster = shop();
+    let (stage, enforcer) = settled(&cluster).await;
+    let (mut enforcer, demo) = (enforcer.linger(LINGER), &stage.world.demo);
+    let db = demo.list("ports?name=db").unwrap().remove(0);
+    let warm = json!({"network_id": db["network_id"], "security_groups": db["security_groups"]});
+    let warm = demo.create("ports", warm).unwrap();
+    cluster.policies.clear();
+    let mut rules_after = async |pause| {
+        tokio::time::pause();
+        tokio::time::advance(pause).await;
+        tokio::time::resume();
+        for _ in 0..3 {
+            assert!(stage.round(&mut enforcer, &cluster).await.errors.is_empty());
+        }
+        let group = demo.list("security-groups?name=policy ingress shop app%3Ddb").unwrap().pop();
+        group.map(|it| it["security_group_rules"].as_array().unwrap().len())
+    };
+
+    assert_eq!([rules_after(Duration::ZERO).await, rules_after(LINGER).await], [Some(1); 2]);
+    demo.delete("ports", id(&warm)).unwrap();
+    assert_eq!(rules_after(Duration::ZERO).await, Some(0));
+    assert_eq!(demo.list("address-groups").unwrap().len(), 0);
+    assert_eq!(rules_after(LINGER).await, None);
+}
+
 #[test]
 fn a_ledger_of_version_one_is_read_and_a_later_one_is_refused() {
     let text = r#"{"version":1,"ledger":{"ready":{"ingress open":"a1"},"unready":{"egress open":"b2"},

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use kuryr_core::neutron_client::SecurityGroupId;
 use kuryr_core::policy::{
@@ -87,6 +88,7 @@ impl Stage {
     pub fn enforcer(&self) -> Enforcer {
         let owner = Owner::cluster_wide("test", "controller").unwrap();
         Enforcer::new(self.world.cloud.neutron().unwrap(), owner, self.shelf.clone())
+            .linger(Duration::ZERO)
     }
 
     pub fn wanted(pod: &Value, cluster: &Manifests) -> (Pod, Membership) {
