@@ -96,7 +96,10 @@ start_ovn() {
         external_ids:ovn-cms-options=enable-chassis-as-gw \
         -- --may-exist add-br br-int -- set Bridge br-int datapath_type=netdev fail_mode=secure \
         -- --may-exist add-br br-ex -- set Bridge br-ex datapath_type=netdev
-    start ovs-vswitchd ovn-northd ovn-controller
+    start ovs-vswitchd
+    # Otherwise OVN puts every connection under NAT, and the assertion above fails far more often.
+    ovs-appctl dpif/set-dp-features br-int ct_zero_snat false
+    start ovn-northd ovn-controller
 }
 
 # --- The services ---------------------------------------------------------------------------
