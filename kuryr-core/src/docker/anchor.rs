@@ -56,6 +56,15 @@ impl Network {
     }
 }
 
+#[test]
+fn version_1_opens() {
+    let anchor = serde_json::from_str(include_str!("../../tests/fixtures/anchor-1.json")).unwrap();
+    let network = Network::from_anchor(&anchor).unwrap();
+    assert_eq!(format!("{NAME}{}", network.id), anchor.name);
+    assert_eq!(network.pools[0].cidr.to_string(), "10.1.0.0/24");
+    assert_eq!(network.anchor, Some(anchor.id));
+}
+
 /// A cloud may lack subnet pools, or keep them from this user. The driver then works without.
 fn unless_unavailable<T: Default>(result: Result<T>) -> Result<T> {
     match result {

@@ -1,9 +1,12 @@
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+
 use kuryr_core::cni::{Call, PodRef, Server, forward};
 use neutron_fake::Calls;
 use serde_json::{Value, json};
 
 use super::{Container, assert_leaves_nothing, assert_refused, config, on_own_host, start};
-use crate::world::{World, filled, warm};
+use crate::world::{World, eventually, filled, warm};
 
 #[tokio::test]
 async fn calls_that_cannot_work_get_the_specifications_codes() {
@@ -84,6 +87,24 @@ async fn without_a_daemon_a_del_waits_for_it_and_the_rest_is_refused() {
     let calls = async { assert_eq!((call("STATUS").await, waiting()), (None, 0)) };
     server.serve(node.clone(), calls).await.unwrap();
     assert!(!socket.exists());
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_del_that_version_1_left_waiting_is_carried_out() {
+    const VERSION_1: &str = r#"{"version":1,"call":{"env":{"CNI_COMMAND":"DEL","CNI_CONTAINERID":"web","CNI_IFNAME":"eth0"},"config":"{\"cniVersion\":\"1.1.0\",\"name\":\"pods\"}"}}"#;
+    on_own_host(async |world| {
+        let (node, web) = (start(&world, warm(0)).await, Container::new("web"));
+        web.add(&node).await;
+        let directory = tempfile::tempdir().unwrap();
+        let backlog = directory.path().join("cni.sock.del");
+        DirBuilder::new().mode(0o700).create(&backlog).unwrap();
+        std::fs::write(backlog.join("pods:web:eth0"), VERSION_1).unwrap();
+
+        let server = Server::bind(directory.path().join("cni.sock")).await.unwrap();
+        let gone = eventually("the attachment was gone", || node.attachments().is_empty());
+        server.serve(node.clone(), gone).await.unwrap();
+    });
 }
 
 #[test]

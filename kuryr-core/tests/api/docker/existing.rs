@@ -65,6 +65,28 @@ async fn a_port_in_use_is_not_touched() {
 }
 
 #[tokio::test]
+async fn a_port_with_the_tags_of_version_1_is_given_back() {
+    let world = World::new().await;
+    let fixed_ips = json!([{"ip_address": "10.0.0.9"}]);
+    let port =
+        json!({"network_id": world.subnet("10.0.0.0/24")["network_id"], "fixed_ips": fixed_ips});
+    let port = world.demo.create("ports", port).unwrap();
+    let before = world.fake.snapshot();
+
+    let borrower = "kuryr.borrower.1:test:fake-host:kuryr";
+    let borrowed = json!({
+        "binding:host_id": FakeCloud::HOST, "device_id": borrower, "device_owner": "compute:kuryr",
+        "fixed_ips": [{"ip_address": "10.0.0.9"}, {"ip_address": "10.0.0.77"}],
+    });
+    world.admin.update("ports", id(&port), borrowed).unwrap();
+    let tags = json!({"tags": [borrower, "kuryr.added.1:10.0.0.77"]});
+    world.admin.request("PUT", &format!("ports/{}/tags", id(&port)), tags).unwrap();
+
+    let _engine = Engine::start(&world, impatient(0)).await;
+    eventually("Neutron was as before", || world.fake.snapshot() == before).await;
+}
+
+#[tokio::test]
 async fn a_borrowed_port_is_given_back_after_a_crash_at_any_write_even_without_the_journal() {
     for nth in 1.. {
         let mut world = World::new().await;
