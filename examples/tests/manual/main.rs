@@ -2,7 +2,7 @@
 
 // The blocks keep the manual's layout, and name results that they do not use.
 #[rustfmt::skip]
-#[allow(unused_variables)]
+#[allow(unused_variables, clippy::unwrap_used)]
 mod blocks;
 
 use std::path::Path;
