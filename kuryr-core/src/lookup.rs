@@ -159,8 +159,11 @@ pub(crate) async fn existing_floating_ip(neutron: &Neutron, text: &str) -> Resul
 
 /// A floating IP by its address or id, or else a new one from the external network of that name or id.
 #[cfg(feature = "ports")]
-pub(crate) async fn floating_ip(neutron: &Neutron, text: &str) -> Result<crate::ports::FloatingIp> {
-    use crate::ports::FloatingIp;
+pub(crate) async fn floating_ip(
+    neutron: &Neutron,
+    text: &str,
+) -> Result<crate::ports::FloatingIpSpec> {
+    use crate::ports::FloatingIpSpec;
     match existing_floating_ip(neutron, text).await {
         Err(error)
             if error.kind() == ErrorKind::NotFound && text.parse::<std::net::IpAddr>().is_err() =>

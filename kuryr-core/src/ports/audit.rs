@@ -115,6 +115,7 @@ impl Shared {
             name: port.name.clone(),
             role,
             wanted: spec.clone(),
+            doubts: Vec::new(),
             ready: presence != Presence::Broken,
             single_use: true,
             made: plugged.map(|plugged| Made { spec, port, plugged }),

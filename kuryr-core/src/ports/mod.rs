@@ -32,7 +32,7 @@ pub use self::garbage::{Garbage, Reason};
 use self::record::{Record, Role};
 pub use self::settings::Settings;
 use self::shared::Shared;
-pub use self::spec::{AddressSpec, FloatingIp, Forwarding, PortAddress, PortSpec, Supply};
+pub use self::spec::{AddressSpec, FloatingIpSpec, Forwarding, PortAddress, PortSpec, Supply};
 use self::table::Table;
 use crate::journal::{self, Journal};
 use crate::source::{PortSource, SourcedPort};
@@ -153,8 +153,11 @@ impl Ports {
 
     /// Makes `holder`'s port match `spec`, on the same network. It will not be reused afterwards.
     ///
-    /// If that fails the holder keeps the port as it was, except for a new MAC: that takes a new
-    /// link, so ask for it before the workload has the old one, and expect no port after a failure.
+    /// If that fails the holder keeps the port, and whatever took effect is undone in the
+    /// background: at once after a refusal, and otherwise unless it is repeated within 45 s.
+    ///
+    /// Ask for a new address or MAC before the workload has the link. A new address is not undone.
+    /// A new MAC takes a new link, so expect no port after a failure.
     pub async fn amend(&self, holder: &str, spec: &PortSpec) -> Result<Lease> {
         let mut wait = Wait::new(self, format!("changing the port of {holder}"));
         let claim = wait.on(self.0.until(|table| table.amend(holder, spec))).await??;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use vif_binding::Plugged;
 
-use super::{FloatingIp, Forwarding, PortSpec};
+use super::{FloatingIpSpec, Forwarding, PortSpec};
 use crate::journal::Stored;
 use crate::source::SourcedPort;
 
@@ -17,6 +17,9 @@ pub(super) struct Record {
     pub role: Role,
     pub wanted: PortSpec,
     pub made: Option<Made>,
+    /// The specs of changes that failed. Any part of them may be in effect.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub doubts: Vec<PortSpec>,
     /// Plugged, and seen to carry traffic.
     pub ready: bool,
     /// Changed or in doubt, and so never given to a second workload.
@@ -68,7 +71,7 @@ fn version_1_opens_whole() {
 impl Record {
     pub(super) fn new(role: Role, wanted: PortSpec) -> Self {
         let name = format!("kuryr-{}", crate::token());
-        Self { name, role, wanted, made: None, ready: false, single_use: false }
+        Self { name, role, wanted, made: None, doubts: Vec::new(), ready: false, single_use: false }
     }
 
     pub(super) fn holder(&self) -> Option<&str> {
@@ -93,7 +96,7 @@ impl Record {
             (Role::Doomed, _) => Step::Delete,
             (Role::Returned, _) => Step::Recycle,
             (_, None) => Step::Create,
-            (_, Some(made)) if made.spec != self.wanted => Step::Update,
+            (_, Some(made)) if made.spec != self.wanted || !self.doubts.is_empty() => Step::Update,
             _ if !self.ready => Step::Plug,
             (_, Some(made)) if label_ports && made.port.label != self.label(true) => Step::Label,
             _ => return None,
@@ -127,7 +130,7 @@ impl Record {
             Some(format!("port {id}"))
         } else if spec.identity.is_some() && wanted.identity == spec.identity {
             Some("the kept port".into())
-        } else if let Some(FloatingIp::Existing(id)) =
+        } else if let Some(FloatingIpSpec::Existing(id)) =
             spec.floating_ip.filter(|it| wanted.floating_ip == Some(*it))
         {
             Some(format!("floating IP {id}"))

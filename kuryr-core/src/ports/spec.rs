@@ -34,7 +34,7 @@ pub struct PortSpec {
     pub extra_groups: BTreeSet<SecurityGroupId>,
     /// A floating IP that leads to the port.
     #[serde(default)]
-    pub floating_ip: Option<FloatingIp>,
+    pub floating_ip: Option<FloatingIpSpec>,
     /// Ports of floating IPs that lead to it.
     #[serde(default)]
     pub forwardings: Vec<Forwarding>,
@@ -52,7 +52,7 @@ pub struct PortSpec {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
-pub enum FloatingIp {
+pub enum FloatingIpSpec {
     /// This one, which must be free, and is left free afterwards.
     Existing(FloatingIpId),
     /// A new one from this external network, which goes with the port.

@@ -5,6 +5,7 @@
 
 use std::future::pending;
 use std::task::Poll;
+use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -15,9 +16,13 @@ use vif_binding::Presence;
 use super::PortSpec;
 use super::record::{Made, Record, Role, Step};
 use super::shared::Shared;
-use super::table::{Lane, Table};
+use super::table::{Failure, Lane, Table};
 use crate::source::{Order, SourcedPort};
 use crate::{Error, ErrorKind, Result, backoff};
+
+/// How long a change whose outcome is unknown is left for its caller to repeat. Undoing it at once
+/// could open a port that the rest of the cluster has just seen closed.
+const UNDO_AFTER: Duration = Duration::from_secs(45);
 
 impl Lane {
     fn of(record: &Record, step: Step) -> Self {
@@ -88,12 +93,19 @@ impl Table {
             entry.retry_at = Some(now + backoff(entry.setbacks));
             return;
         }
+        let is_transient = error.is_transient();
         let _ = entry.failure.set(error);
         let record = &mut entry.record;
         match &record.made {
             // The workload keeps the port that it has.
             Some(made) if step == Step::Update && record.ready && record.holder().is_some() => {
-                record.wanted = made.spec.clone();
+                let tried = std::mem::replace(&mut record.wanted, made.spec.clone());
+                let is_undoing = tried == record.wanted;
+                if !is_undoing && !record.doubts.contains(&tried) {
+                    record.doubts.push(tried);
+                }
+                entry.retry_at = (is_transient || is_undoing).then(|| now + UNDO_AFTER);
+                entry.failure = Failure::default();
                 self.edit(name);
             }
             _ => {
@@ -223,11 +235,22 @@ impl Shared {
         if replug {
             self.binder.unplug(&made.plugged).await?;
         }
-        self.note_made(
-            record,
-            record.wanted.clone(),
-            self.source.update(self.order(record), &made.port, &made.spec).await?,
-        )
+        let (order, mut port) = (self.order(record), made.port.clone());
+        for doubt in record.doubts.iter().filter(|doubt| **doubt != record.wanted) {
+            match self.source.update(order, &port, doubt).await {
+                Ok(now) => port = now,
+                Err(error) if error.is_transient() => return Err(error),
+                Err(error) => {
+                    let error = format!("{error:#}");
+                    warn!(port = %port.id, error, "cannot undo a change that failed");
+                }
+            }
+        }
+        if made.spec != record.wanted {
+            port = self.source.update(order, &port, &made.spec).await?;
+        }
+        self.change(record, |now| now.doubts.clear());
+        self.note_made(record, record.wanted.clone(), port)
     }
 
     async fn plug(&self, record: &Record, made: &Made) -> Result<()> {

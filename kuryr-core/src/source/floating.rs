@@ -10,7 +10,7 @@ use neutron_client::neutron::{
 
 use super::marked::MarkedPorts;
 use super::{Order, Published, SourcedPort};
-use crate::ports::{FloatingIp, Forwarding, PortSpec};
+use crate::ports::{FloatingIpSpec, Forwarding, PortSpec};
 use crate::{Error, ErrorKind, Result};
 
 /// Another host may take the external port that was chosen here.
@@ -41,8 +41,10 @@ impl MarkedPorts {
         let spec = order.spec;
         if spec.floating_ip != was.floating_ip {
             match was.floating_ip {
-                Some(FloatingIp::Existing(id)) => self.associate(id, port, None).await.map(drop)?,
-                Some(FloatingIp::From(_)) => self.delete_floating_ips(order).await?,
+                Some(FloatingIpSpec::Existing(id)) => {
+                    self.associate(id, port, None).await.map(drop)?
+                }
+                Some(FloatingIpSpec::From(_)) => self.delete_floating_ips(order).await?,
                 None => {}
             }
             port.floating_ip = self.float(order, port).await?;
@@ -64,10 +66,10 @@ impl MarkedPorts {
     async fn float(&self, order: Order<'_>, port: &SourcedPort) -> Result<Option<IpAddr>> {
         Ok(Some(match order.spec.floating_ip {
             None => return Ok(None),
-            Some(FloatingIp::Existing(id)) => {
+            Some(FloatingIpSpec::Existing(id)) => {
                 self.associate(id, port, Some(port.inner_address()?)).await?
             }
-            Some(FloatingIp::From(network)) => {
+            Some(FloatingIpSpec::From(network)) => {
                 let mark = self.floating_mark(order);
                 let body = FloatingIpCreate::new(network)
                     .description(&mark)

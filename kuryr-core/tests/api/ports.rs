@@ -206,6 +206,25 @@ async fn a_refused_change_leaves_the_workload_its_port() {
 }
 
 #[tokio::test]
+async fn a_change_that_fails_halfway_is_undone() {
+    let world = World::new().await;
+    let mut spec = world.spec(&world.subnet("10.0.0.0/24")).await;
+    let ports = world.start(warm(0)).await;
+    ports.acquire("a", &spec).await.unwrap();
+    let groups = || world.our_ports()[0]["security_groups"].clone();
+    let before = groups();
+
+    let open = world.demo.create("security-groups", json!({})).unwrap();
+    spec.security_groups = Some([id(&open).parse().unwrap()].into());
+    let missing = "3f2a9c1e-7b44-4c0a-9d35-0e5b6f7a8c91".parse().unwrap();
+    spec.floating_ip = Some(kuryr_core::ports::FloatingIpSpec::Existing(missing));
+    assert_eq!(ports.amend("a", &spec).await.unwrap_err().kind(), ErrorKind::NotFound);
+    ports.settle().await.unwrap();
+    assert_eq!(groups(), before);
+    assert!(ports.acquire("a", &spec).await.is_ok());
+}
+
+#[tokio::test]
 async fn a_port_that_lost_our_mark_is_not_deleted() {
     let world = World::new().await;
     let spec = world.spec(&world.subnet("10.0.0.0/24")).await;

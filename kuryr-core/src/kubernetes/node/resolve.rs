@@ -19,7 +19,7 @@ use crate::kubernetes::cache::Key;
 use crate::kubernetes::marks::{self, NAMESPACE_NETWORK};
 use crate::kubernetes::trim;
 use crate::placement::{Placement, Resolver};
-use crate::ports::FloatingIp;
+use crate::ports::FloatingIpSpec;
 use crate::{Error, ErrorKind, Result};
 
 /// The interface that carries the address by which Kubernetes knows a pod.
