@@ -30,8 +30,10 @@ pub trait Binder: Debug + Send + Sync {
 
 /// What [`Binder::check`] found.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Presence {
-    /// Intact, with the workload's end on the host under its own name.
+    /// Intact, with the workload's end on the host under its own name. A socket is `Idle` whether
+    /// or not it is in use.
     Idle,
     /// The workload's end is in another namespace. The switch's side may or may not be intact.
     InUse,

@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep};
 use tracing::{debug, info, warn};
 use vif_binding::Presence;
 
-use super::record::{Made, Record, Role};
+use super::record::{Made, Record, Role, shows_its_use};
 use super::shared::Shared;
 use super::table::Table;
 use super::{PortSpec, UNCLAIMED};
@@ -27,6 +27,9 @@ impl Shared {
         for name in self.read(|table| table.names(is_due)) {
             let record = self.read(|table| table.record(&name).filter(|it| is_due(it)).cloned());
             let Some(Record { role, made: Some(made), .. }) = record else { continue };
+            if role != Role::Warm && !shows_its_use(&made.plugged) {
+                continue;
+            }
             match self.binder.check(&made.plugged).await {
                 Ok(presence) => self.edit(|table| table.observe(&name, &role, presence)),
                 Err(error) => warn!(port = name, %error, "cannot check a link; leaving it alone"),

@@ -9,7 +9,7 @@ use serde::Serialize;
 use tokio::time::timeout;
 use vif_binding::Presence;
 
-use super::record::Role;
+use super::record::{Role, shows_its_use};
 use super::{Ports, Wait};
 use crate::source::SourcedPort;
 use crate::{Error, Result};
@@ -82,6 +82,7 @@ impl Ports {
         }
         for port in listed.into_iter().filter(|port| !known.contains(&port.name)) {
             let presence = match self.0.binder.plan(&port.vif) {
+                Ok(plugged) if !shows_its_use(&plugged) && port.is_active => continue,
                 Ok(plugged) => self.0.binder.check(&plugged).await?,
                 Err(_) => Presence::Broken,
             };
@@ -135,6 +136,7 @@ impl Ports {
         let Some(made) = &record.made else { return Ok(None) };
         let reason = match &record.role {
             Role::Doomed => Some(Reason::Released),
+            Role::Held(_) if !was_orphan && !shows_its_use(&made.plugged) => None,
             Role::Warm | Role::Held(_) if record.ready => {
                 // A workload that is starting or stopping has its link on the host for a moment.
                 let is_late = |since: tokio::time::Instant| {

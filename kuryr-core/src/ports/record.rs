@@ -48,6 +48,11 @@ pub(super) struct Made {
     pub plugged: Plugged,
 }
 
+/// Nothing shows whether a workload is using a socket, so only its holder can end its lease.
+pub(super) fn shows_its_use(plugged: &Plugged) -> bool {
+    plugged.link().is_some()
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Step {
     Create,

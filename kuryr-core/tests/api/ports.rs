@@ -252,3 +252,18 @@ async fn a_release_during_an_outage_is_finished_afterwards() {
     world.fake.bring_up(Service::Neutron).await;
     world.is_left_clean().await;
 }
+
+#[tokio::test]
+async fn a_port_without_a_link_is_never_taken_for_abandoned() {
+    let world = World::new().await;
+    let spec = world.spec(&world.subnet("10.0.0.0/24")).await;
+    let ports = world.start(warm(0).abandon_after(std::time::Duration::from_millis(200))).await;
+    world.kernel.gives_sockets.store(true, std::sync::atomic::Ordering::SeqCst);
+    ports.acquire("socket", &spec).await.unwrap();
+    world.kernel.gives_sockets.store(false, std::sync::atomic::Ordering::SeqCst);
+    ports.acquire("link", &spec).await.unwrap();
+
+    eventually("the unused link's port was gone", || world.our_ports().len() < 2).await;
+    assert_eq!(ports.collect().await.unwrap().len(), 0);
+    assert!(ports.lease("socket").is_some());
+}

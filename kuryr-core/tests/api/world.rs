@@ -22,6 +22,7 @@ pub struct Kernel {
     fake: FakeCloud,
     links: Mutex<BTreeMap<PortId, Presence>>,
     pub refuses_plugs: AtomicBool,
+    pub gives_sockets: AtomicBool,
     pub backend_is_dead: AtomicBool,
 }
 
@@ -48,6 +49,9 @@ impl Binder for Kernel {
         let is_stacked = vif.parent.is_some() && (vif.vif_type == "vlan") == vif.vlan.is_some();
         if vif.vif_type != "bridge" && !is_stacked {
             return Err(vif_binding::Error::unsupported(vif));
+        }
+        if self.gives_sockets.load(Ordering::SeqCst) {
+            return Ok(Plugged::new("test", vif));
         }
         Ok(Plugged::new("test", vif).with_link(format!("t_c{:.11}", vif.port).parse()?))
     }
