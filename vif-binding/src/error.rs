@@ -23,15 +23,16 @@ pub enum Error {
     },
 
     /// This crate has a way to plug the port, which the registry lacks.
-    #[error("vif_type {vif_type:?} needs {remedy}the `{feature}` feature of vif-binding")]
+    #[error(
+        "vif_type {vif_type:?} needs {}the `{feature}` feature of vif-binding",
+        besides(feature)
+    )]
     #[non_exhaustive]
     NeedsFeature {
         /// The port's `binding:vif_type`.
         vif_type: String,
         /// The Cargo feature that brings the binder.
         feature: &'static str,
-        /// What is needed besides the feature, as the start of a phrase.
-        remedy: &'static str,
     },
 
     /// A value cannot be used. Nothing was changed.
@@ -79,6 +80,10 @@ pub enum Error {
         /// Why it did not work.
         source: io::Error,
     },
+}
+
+fn besides(feature: &str) -> &'static str {
+    if feature == "exec" { "a binder of your own, or a script and " } else { "" }
 }
 
 impl Error {

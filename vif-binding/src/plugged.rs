@@ -6,8 +6,6 @@ use serde_json::{Map, Value};
 
 use crate::{Error, LinkName, Result, Vif};
 
-const INHERITED: &str = "inherited";
-
 /// The record of a plugged port: all that is needed to attach, check and unplug it.
 ///
 /// It is meant to be stored. The serialised form carries a version, and a record that a later
@@ -25,6 +23,8 @@ pub struct Plugged {
     socket: Option<VhostSocket>,
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     notes: Map<String, Value>,
+    #[serde(skip)]
+    is_inherited: bool,
 }
 
 impl Plugged {
@@ -38,6 +38,7 @@ impl Plugged {
             host_link: None,
             socket: None,
             notes: Map::new(),
+            is_inherited: false,
         }
     }
 
@@ -102,14 +103,15 @@ impl Plugged {
     }
 
     /// The record of a port that kuryr-lib plugged. Unplugging it also removes the unmarked links
-    /// that have the port's names, so use it only for a port that is known to be yours to remove.
+    /// and switch rows that have the port's names, so use it only for a port that is known to be
+    /// yours to remove. This is not stored.
     #[must_use]
-    pub fn inherited(self) -> Self {
-        self.with_note(INHERITED, true)
+    pub fn with_kuryr_lib_devices(self) -> Self {
+        Self { is_inherited: true, ..self }
     }
 
     pub(crate) fn is_inherited(&self) -> bool {
-        self.note(INHERITED).is_some()
+        self.is_inherited
     }
 
     pub(crate) fn require_link(&self) -> Result<&LinkName> {

@@ -89,16 +89,15 @@ impl Default for Binders {
 
 /// Says what would make a port that nobody takes pluggable.
 fn explain(vif: &Vif) -> Error {
-    let needs =
-        |remedy, feature| Error::NeedsFeature { vif_type: vif.vif_type.clone(), feature, remedy };
+    let needs = |feature| Error::NeedsFeature { vif_type: vif.vif_type.clone(), feature };
     let own_feature = FEATURES.into_iter().find(|feature| *feature == vif.vif_type);
     match (vif.vif_type.as_str(), vif.vnic_type.as_str(), own_feature) {
         (state @ ("unbound" | "binding_failed" | ""), ..) => {
             vif.invalid(format_args!("Neutron has not bound it (vif_type {state:?})"))
         }
-        ("hw_veb", "direct", _) => needs("", "sriov"),
-        (_, "normal", Some(feature)) => needs("", feature),
-        (_, "normal", None) => needs("a binder of your own, or a script and ", "exec"),
+        ("hw_veb", "direct", _) => needs("sriov"),
+        (_, "normal", Some(feature)) => needs(feature),
+        (_, "normal", None) => needs("exec"),
         _ => Error::unsupported(vif),
     }
 }

@@ -275,7 +275,7 @@ impl Ports {
 
     /// Removes the devices that kuryr-lib made for a port.
     pub(crate) async fn unplug_inherited(&self, vif: &vif_binding::Vif) -> Result<()> {
-        Ok(self.0.binder.unplug(&self.0.binder.plan(vif)?.inherited()).await?)
+        Ok(self.0.binder.unplug(&self.0.binder.plan(vif)?.with_kuryr_lib_devices()).await?)
     }
 
     /// The journal, in which the layers above keep their own records.

@@ -53,14 +53,14 @@ impl Steps for Ovs {
         let datapath = switch.admit(&wanted)?;
 
         // Neutron may have bound the port the other way before.
-        switch.remove(&other_name, vif.port)?;
+        switch.remove(&other_name, plugged)?;
         if !is_hybrid(vif)? {
             hybrid::remove(host, vif)?;
         }
         if device::claim(host, &name, vif.port)?.is_none() {
             // The switch knows devices by name. Unless it has let go of an earlier device before
             // the new one appears, it may take the two for the same and stay with the dead one.
-            switch.remove(&name, vif.port)?;
+            switch.remove(&name, plugged)?;
             switch.settle()?;
         }
 
@@ -93,8 +93,8 @@ impl Steps for Ovs {
     fn remove(&self, host: &mut Netlink, plugged: &Plugged) -> Result<()> {
         let (name, other_name) = port_names(plugged)?;
         let rows = self.0.connect().and_then(|mut switch| {
-            switch.remove(&name, plugged.port())?;
-            switch.remove(&other_name, plugged.port())
+            switch.remove(&name, plugged)?;
+            switch.remove(&other_name, plugged)
         });
         // The devices go even if the database is away, so that the port carries no more traffic.
         let pair = veth::remove(host, plugged);

@@ -80,7 +80,7 @@ impl Steps for VhostUser {
 
     fn remove(&self, _: &mut Netlink, plugged: &Plugged) -> Result<()> {
         let Some(name) = port_name(plugged.vif())? else { return Ok(()) };
-        self.0.connect()?.remove(&name, plugged.port())
+        self.0.connect()?.remove(&name, plugged)
     }
 }
 

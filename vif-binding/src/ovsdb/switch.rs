@@ -4,7 +4,6 @@ use std::fmt::Display;
 use std::io;
 use std::time::Duration;
 
-use neutron_types::PortId;
 use serde_json::{Value, json};
 
 use super::OvsdbEndpoint;
@@ -48,7 +47,7 @@ impl Settings {
 pub(crate) struct SwitchPort<'a> {
     bridge: &'a str,
     name: &'a str,
-    vif: &'a Vif,
+    plugged: &'a Plugged,
     /// Further columns of the interface.
     pub(crate) columns: Vec<(&'static str, Value)>,
 }
@@ -56,17 +55,18 @@ pub(crate) struct SwitchPort<'a> {
 impl<'a> SwitchPort<'a> {
     pub(crate) fn new(plugged: &'a Plugged, name: &'a LinkName) -> Result<Self> {
         let bridge = plugged.require_note("bridge")?;
-        Ok(Self { bridge, name: name.as_str(), vif: plugged.vif(), columns: Vec::new() })
+        Ok(Self { bridge, name: name.as_str(), plugged, columns: Vec::new() })
     }
 
     fn external_ids(&self) -> Vec<(&'static str, String)> {
+        let vif = self.plugged.vif();
         let mut ids = vec![
-            ("iface-id", self.vif.port.to_string()),
+            ("iface-id", vif.port.to_string()),
             ("iface-status", "active".into()),
-            ("attached-mac", self.vif.mac.to_string()),
+            ("attached-mac", vif.mac.to_string()),
             (MARK.0, MARK.1.into()),
         ];
-        ids.extend(self.vif.device.clone().map(|device| ("vm-uuid", device)));
+        ids.extend(vif.device.clone().map(|device| ("vm-uuid", device)));
         ids
     }
 }
@@ -84,10 +84,10 @@ impl Rows {
         pairs.iter().find(|pair| pair[0] == key)?[1].as_str()
     }
 
-    /// Ours, or kuryr-lib's, which we stand in for.
-    fn are_of(&self, port: PortId) -> bool {
-        (self.external_id(MARK.0).is_some() || self.external_id("owner") == Some("kuryr"))
-            && self.external_id("iface-id") == Some(port.as_str())
+    fn are_of(&self, plugged: &Plugged) -> bool {
+        let is_inherited = plugged.is_inherited() && self.external_id("owner") == Some("kuryr");
+        (self.external_id(MARK.0).is_some() || is_inherited)
+            && self.external_id("iface-id") == Some(plugged.port().as_str())
             && !self.port.is_null()
     }
 
@@ -122,7 +122,7 @@ impl Switch {
     /// Whether the port is there as wanted, and in service.
     pub(crate) fn has(&mut self, wanted: &SwitchPort) -> Result<bool> {
         match self.rows(wanted.name)? {
-            Some(rows) if rows.are_of(wanted.vif.port) && rows.are_as(wanted) => {
+            Some(rows) if rows.are_of(wanted.plugged) && rows.are_as(wanted) => {
                 Ok(rows.fault().is_none() && self.is_on_bridge(&rows, wanted)?)
             }
             _ => Ok(false),
@@ -151,10 +151,10 @@ impl Switch {
         }
     }
 
-    /// Removes the port of that name from whichever bridge has it, if we added it for `port`.
-    pub(crate) fn remove(&mut self, name: &LinkName, port: PortId) -> Result<()> {
+    /// Removes the port of that name from whichever bridge has it, if it is `plugged`'s.
+    pub(crate) fn remove(&mut self, name: &LinkName, plugged: &Plugged) -> Result<()> {
         match self.rows(name.as_str())? {
-            Some(rows) if rows.are_of(port) => {
+            Some(rows) if rows.are_of(plugged) => {
                 self.commit(vec![removal(&rows)], format_args!("remove {name} from Open vSwitch"))
             }
             _ => Ok(()),
@@ -181,9 +181,9 @@ impl Switch {
     }
 
     fn claim(&mut self, wanted: &SwitchPort) -> Result<Option<Rows>> {
-        let (name, port) = (wanted.name, wanted.vif.port);
+        let (name, port) = (wanted.name, wanted.plugged.port());
         match self.rows(name)? {
-            Some(rows) if !rows.are_of(port) => {
+            Some(rows) if !rows.are_of(wanted.plugged) => {
                 Err(Error::Foreign { what: format!("the Open vSwitch port {name}"), port })
             }
             rows => Ok(rows),

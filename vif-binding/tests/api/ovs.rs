@@ -130,6 +130,24 @@ fn novas_row_for_the_same_port_is_not_ours() {
 
 #[test]
 #[ignore = "needs root"]
+fn kuryr_libs_row_is_removed_only_when_asked_for() {
+    on_new_switch(async |switch, binder| {
+        let vif = vif("ovs");
+        let plan = binder.plan(&vif).unwrap();
+        let (tap, port) = (plan.host_link().unwrap(), vif.port);
+        let ids = format!("external_ids:iface-id={port} external_ids:owner=kuryr");
+        switch.vsctl(&format!("add-port br-int {tap} -- set interface {tap} {ids}"));
+        assert!(matches!(binder.plug(&vif).await, Err(Error::Foreign { .. })));
+        binder.unplug(&plan).await.unwrap();
+        assert_eq!(switch.interfaces(), [format!("row {tap}")]);
+
+        binder.unplug(&plan.with_kuryr_lib_devices()).await.unwrap();
+        assert_eq!(switch.interfaces().len(), 0);
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
 fn a_missing_bridge_is_named() {
     on_new_switch(async |_, binder| {
         let error = binder.bridge("br-none").plug(&vif("ovs")).await.unwrap_err();
