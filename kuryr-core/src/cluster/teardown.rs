@@ -283,6 +283,14 @@ impl<'a> Demolition<'a> {
         for trunk in doomed {
             let name = called(&trunk.name, &trunk.id);
             self.remove(Removal::Trunk(trunk.id), "trunk", name);
+            let parent = has.ports.iter().find(|it| it.id == trunk.port_id);
+            if let Some(parent) = parent.filter(|it| !self.ports.contains_key(&it.id))
+                && !parent.device_id.is_empty()
+                && !trunk.sub_ports.is_empty()
+            {
+                let server = &parent.device_id;
+                self.obstacles.push(format!("server {server} has sub-ports on trunk {name}"));
+            }
             let is_ours =
                 |id| has.ports.iter().any(|it| it.id == id && is_of_cluster(has, &it.description));
             for it in trunk.sub_ports.iter().filter(|it| !is_ours(it.port_id)) {

@@ -195,6 +195,22 @@ async fn scaling_down_takes_a_nodes_ports_and_floating_ips_but_no_kept_port() {
 }
 
 #[tokio::test]
+async fn a_trunk_is_not_taken_from_under_running_pods() {
+    let it = Tenant::new("").await;
+    let (node, port) = (it.node(0, 0).await, it.network.nodes[1].port);
+    node.world.admin.update("ports", port.as_str(), json!({"device_id": "server-1"})).unwrap();
+    let lease = it.cluster.start(&node, "one", json!({})).await;
+
+    let refusal = async {
+        let plan = it.networks.plan(&cluster::Spec::from_yaml(NO_TRUNKS)?).await?;
+        it.networks.apply(&plan, |_| {}).await
+    };
+    let refusal = refusal.await.unwrap_err().to_string();
+    assert!(refusal.contains("server server-1 has sub-ports"), "{refusal}");
+    assert!(it.carries(0, &lease));
+}
+
+#[tokio::test]
 async fn a_kept_port_moves_between_trunks_and_goes_with_its_stateful_set() {
     let it = Tenant::new("").await;
     let (cluster, a, b) = (&it.cluster, it.node(0, 0).await, it.node(1, 0).await);
