@@ -81,6 +81,12 @@ impl Owner {
         Self::from_mark(description).as_ref() == Some(self)
     }
 
+    /// What a resource of this owner's is for: the value of the word `key=value` after the mark.
+    pub(crate) fn made_for<'a>(&self, description: &'a str, key: &str) -> Option<&'a str> {
+        let value = |word: &'a str| word.strip_prefix(key)?.strip_prefix('=');
+        description.split_whitespace().find_map(value).filter(|_| self.made(description))
+    }
+
     /// The cluster's name.
     pub fn cluster(&self) -> &str {
         &self.cluster

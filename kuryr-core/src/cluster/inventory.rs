@@ -90,16 +90,10 @@ pub(super) fn mark(owner: &Owner, part: &str) -> String {
     format!("{owner} part={part}")
 }
 
-/// Whether a description is that of `part`. As with any mark, people may add words after it.
-fn is_part(owner: &Owner, part: &str, description: &str) -> bool {
-    let found = description.split_whitespace().find_map(|word| word.strip_prefix("part="));
-    found == Some(part) && owner.made(description)
-}
-
 impl Inventory {
     /// The cluster's resources that play `part`. Two writers at once can have made several.
     pub(super) fn all<'a, K: Marked>(&'a self, among: &'a [K], part: &str) -> Vec<&'a K> {
-        among.iter().filter(|it| is_part(&self.owner, part, it.label().1)).collect()
+        among.iter().filter(|it| self.owner.made_for(it.label().1, "part") == Some(part)).collect()
     }
 
     pub(super) fn one<'a, K: Marked>(&'a self, among: &'a [K], part: &str) -> Option<&'a K> {

@@ -117,7 +117,7 @@ impl Collector<'_> {
                 Some(User::Node(node?.to_owned()))
             }
             (None, KEPT_INSTANCE) => {
-                Some(User::Pod(Identity::parse(port.description.rsplit(' ').next()?)?))
+                Some(User::Pod(port.description.split_whitespace().find_map(Identity::parse)?))
             }
             (None, _) => None,
         }

@@ -40,17 +40,16 @@ pub(super) async fn run(cx: &Context) {
             queue.push_in(uid, cx.config.resync_every);
             return resync(cx, &owner, queue).await;
         }
-        let mark = format!("{owner} namespace={uid}");
         match by_uid(cx).remove(&uid) {
             Some(it) if it.metadata.deletion_timestamp.is_some() => Ok(()),
             Some(namespace) => {
-                let outcome = ensure(cx, router, &namespace, &mark).await;
+                let outcome = ensure(cx, router, &owner, &uid, &namespace).await;
                 if let Err(error) = &outcome {
                     cx.events.warn(&*namespace, "NoSubnet", error.clone()).await;
                 }
                 outcome
             }
-            None => remove(cx, router, &mark).await,
+            None => remove(cx, router, &owner, &uid).await,
         }
     };
     // One at a time: each changes the one router, and draws on the same pools.
@@ -61,25 +60,44 @@ fn by_uid(cx: &Context) -> BTreeMap<String, Arc<Namespace>> {
     cx.namespaces.all().into_iter().filter_map(|it| Some((it.uid()?, it))).collect()
 }
 
+fn in_project(cx: &Context) -> NetworkFilter {
+    NetworkFilter::new().project(&cx.layout.project)
+}
+
+fn uid_of<'a>(owner: &Owner, network: &'a Network) -> Option<&'a str> {
+    owner.made_for(&network.description, "namespace")
+}
+
 async fn resync(cx: &Context, owner: &Owner, queue: &Queue<String>) -> Result<()> {
-    let filter = NetworkFilter::new().project(&cx.layout.project);
-    let networks = cx.neutron.networks().list_all(&filter).await?;
-    let ours = networks.iter().filter(|network| owner.made(&network.description));
-    let uids = ours.filter_map(|it| Some(it.description.split_once(" namespace=")?.1.to_owned()));
+    let networks = cx.neutron.networks().list_all(&in_project(cx)).await?;
+    let uids = networks.iter().filter_map(|it| uid_of(owner, it).map(str::to_owned));
     let wanted = by_uid(cx).into_keys().filter(|_| !cx.layout.namespace_pools.is_empty());
     uids.chain(wanted).for_each(|uid| queue.push(uid));
     Ok(())
 }
 
-fn marked(cx: &Context, mark: &str) -> NetworkFilter {
-    NetworkFilter::new().project(&cx.layout.project).description(mark)
-}
-
-async fn ensure(cx: &Context, router: RouterId, namespace: &Namespace, mark: &str) -> Result<()> {
+async fn ensure(
+    cx: &Context,
+    router: RouterId,
+    owner: &Owner,
+    uid: &str,
+    namespace: &Namespace,
+) -> Result<()> {
+    let mark = &format!("{owner} namespace={uid}");
     let (neutron, project) = (&cx.neutron, &cx.layout.project);
     let name = format!("kuryr-{}-{}", cx.config.cluster, namespace.name_any());
     let body = NetworkCreate::new().name(&name).description(mark).project(project);
-    let network = neutron.networks().create_or_adopt(&body, &marked(cx, mark)).await?;
+    // By its id first, since a filter would miss a description that someone has added a note to.
+    let known = match namespace.annotations().get(NAMESPACE_NETWORK).map(|id| id.parse()) {
+        Some(Ok(id)) => neutron.networks().find_one(&in_project(cx).ids([id])).await?,
+        _ => None,
+    };
+    let network = match known.filter(|network| uid_of(owner, network) == Some(uid)) {
+        Some(network) => network,
+        None => {
+            neutron.networks().create_or_adopt(&body, &in_project(cx).description(mark)).await?
+        }
+    };
 
     let on_router = PortFilter::new().network(network.id).device_id(router.as_str());
     let routed = neutron.ports().list_all(&on_router).await?;
@@ -105,9 +123,9 @@ async fn ensure(cx: &Context, router: RouterId, namespace: &Namespace, mark: &st
 }
 
 /// Fails, and so is tried again, until the nodes have deleted their ports on the network.
-async fn remove(cx: &Context, router: RouterId, mark: &str) -> Result<()> {
-    let networks: Vec<Network> = cx.neutron.networks().list_all(&marked(cx, mark)).await?;
-    for network in networks.iter().filter(|network| network.description == mark) {
+async fn remove(cx: &Context, router: RouterId, owner: &Owner, uid: &str) -> Result<()> {
+    let networks = cx.neutron.networks().list_all(&in_project(cx)).await?;
+    for network in networks.iter().filter(|network| uid_of(owner, network) == Some(uid)) {
         let on_router = PortFilter::new().network(network.id).device_id(router.as_str());
         for port in cx.neutron.ports().list_all(&on_router).await? {
             cx.neutron.routers().remove_interface(router, port.id).await?;

@@ -118,6 +118,25 @@ async fn a_namespaces_subnet_goes_with_it_even_while_no_controller_runs() {
     filled(&node.ports, 2).await;
 
     controller.crash().await;
+    let (own, note) = (lease.port.network.as_str(), " (ask ops)");
+    let description =
+        demo.get("networks", own).unwrap()["description"].as_str().unwrap().to_owned();
+    demo.update("networks", own, json!({"description": description + note})).unwrap();
+    cluster.kube.put("namespaces/later", json!({}));
+    let controller = cluster.controller().await;
+    let has_network = |name: &str| {
+        cluster.kube.get(&format!("namespaces/{name}")).unwrap()["metadata"]["annotations"]
+            .is_object()
+    };
+    eventually("the next controller had caught up", || has_network("later")).await;
+    cluster.kube.put("namespaces/last", json!({}));
+    eventually("it had been through its queue", || has_network("last")).await;
+    assert_eq!(demo.list(&routed).unwrap().len(), 1);
+    assert_eq!(demo.list("networks").unwrap().len(), networks + 3);
+
+    controller.crash().await;
+    cluster.kube.delete("namespaces/later");
+    cluster.kube.delete("namespaces/last");
     node.del(&lease).await;
     cluster.kube.delete("pods/shop/web");
     cluster.kube.delete("namespaces/shop");
