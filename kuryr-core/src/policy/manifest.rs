@@ -219,13 +219,15 @@ impl From<Manifest<PodSpec>> for Pod {
             .filter_map(|it| Some((it.name?, it.protocol.unwrap_or_default(), it.container_port)));
         let addresses = status.pod_ips.into_iter().flatten().map(|it| it.ip).chain(status.pod_ip);
         let has_finished = matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"));
+        let id = metadata.identity();
+        let own_groups = metadata.annotations.and_then(|it| it.security_groups);
         Self {
-            id: metadata.identity(),
+            id,
             labels: metadata.labels.unwrap_or_default(),
             addresses: addresses.collect::<BTreeSet<_>>().into_iter().collect(),
             named_ports: named_ports.collect(),
             is_networked: spec.host_network != Some(true) && !has_finished,
-            names_own_groups: metadata.annotations.is_some_and(|it| it.security_groups.is_some()),
+            names_own_groups: own_groups.is_some_and(|list| !list.trim().is_empty()),
         }
     }
 }

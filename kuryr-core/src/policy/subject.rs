@@ -114,14 +114,24 @@ pub(super) struct RawSpec {
     egress: Option<Vec<RawRule>>,
 }
 
-// A misspelt or unknown key could only make a rule wider than its author meant.
+/// Keys that are misspelt or new. Passing one over could only widen a rule.
+#[derive(Deserialize)]
+#[serde(transparent)]
+struct Unknown(BTreeMap<String, Value>);
+
+impl Unknown {
+    fn refuse(&self, place: &str) -> Result<(), String> {
+        self.0.keys().next().map_or(Ok(()), |key| Err(format!("{place} has no key {key:?}")))
+    }
+}
+
 #[derive(Deserialize)]
 struct RawRule {
     from: Option<Vec<RawPeer>>,
     to: Option<Vec<RawPeer>>,
     ports: Option<Vec<RawPort>>,
     #[serde(flatten)]
-    unknown: BTreeMap<String, Value>,
+    unknown: Unknown,
 }
 
 #[derive(Deserialize)]
@@ -130,12 +140,16 @@ struct RawPeer {
     pod_selector: Option<RawSelector>,
     namespace_selector: Option<RawSelector>,
     ip_block: Option<RawBlock>,
+    #[serde(flatten)]
+    unknown: Unknown,
 }
 
 #[derive(Deserialize)]
 struct RawBlock {
     cidr: String,
     except: Option<Vec<String>>,
+    #[serde(flatten)]
+    unknown: Unknown,
 }
 
 #[derive(Deserialize)]
@@ -144,6 +158,8 @@ struct RawPort {
     protocol: Option<Value>,
     port: Option<Value>,
     end_port: Option<Value>,
+    #[serde(flatten)]
+    unknown: Unknown,
 }
 
 impl RawSpec {
@@ -183,7 +199,7 @@ impl RawRule {
             Direction::Ingress => (&self.from, self.to.as_ref().map(|_| "to")),
             Direction::Egress => (&self.to, self.from.as_ref().map(|_| "from")),
         };
-        if let Some(key) = misplaced.or(self.unknown.keys().next().map(String::as_str)) {
+        if let Some(key) = misplaced.or(self.unknown.0.keys().next().map(String::as_str)) {
             flaws.push(format!("an {} rule has no key {key:?}", way.as_str()));
             return Vec::new();
         }
@@ -201,11 +217,13 @@ impl RawRule {
 
 impl RawPeer {
     fn read(&self, namespace: &str) -> Result<Peer, String> {
+        self.unknown.refuse("a peer")?;
         let prefix = |text: &String| {
             text.parse().map(|it: IpNet| it.trunc()).map_err(|_| format!("{text:?} is no CIDR"))
         };
         match (&self.ip_block, &self.namespace_selector, &self.pod_selector) {
             (Some(block), None, None) => {
+                block.unknown.refuse("an ipBlock")?;
                 let except: Result<BTreeSet<_>, _> =
                     block.except.iter().flatten().map(prefix).collect();
                 Ok(Peer::Block { cidr: prefix(&block.cidr)?, except: Vec::from_iter(except?) })
@@ -226,6 +244,7 @@ impl RawPeer {
 
 impl RawPort {
     fn read(&self) -> Result<Ports, String> {
+        self.unknown.refuse("a port")?;
         let protocol = match &self.protocol {
             Some(it) => Protocol::deserialize(it).map_err(|_| format!("{it} is no protocol"))?,
             None => Protocol::default(),

@@ -198,6 +198,11 @@ async fn own_groups_are_refused_on_a_selected_pod() {
         [("GroupsRefused", "db")]
     );
     assert!(!stage.connects(WEB, DB, 81));
+
+    // An empty list only undoes the namespace's default.
+    cluster.pods[1]["metadata"]["annotations"]["kuryr/security-groups"] = json!("");
+    let (db, wanted) = Stage::wanted(&cluster.pods[1], &cluster);
+    assert!(stage.shelf.ledger().groups_at_start(&db, &wanted).unwrap().is_some());
 }
 
 #[tokio::test]
