@@ -2,6 +2,8 @@ use std::time::Duration;
 
 use neutron_types::IpNet;
 
+use crate::{Error, Result};
+
 /// How a cluster is laid out in Neutron, and what its users may choose. The controller and every
 /// node must have the same one. Resources are given by name or id.
 #[derive(Debug, Clone)]
@@ -75,5 +77,16 @@ impl Config {
             resync_every: Duration::from_secs(300),
             lease: Duration::from_secs(15),
         }
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        const DAY: Duration = Duration::from_secs(24 * 3600);
+        if self.resync_every.is_zero() {
+            return Err(Error::invalid("resync_every must be above zero"));
+        }
+        if self.lease.is_zero() || self.lease > DAY {
+            return Err(Error::invalid("the leader's lease must be above zero, and a day at most"));
+        }
+        Ok(())
     }
 }

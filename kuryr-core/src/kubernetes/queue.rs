@@ -28,7 +28,7 @@ impl<T: Clone + Display + Ord> Queue<T> {
 
     /// Makes `key` due after `delay`, unless it is due sooner already.
     pub(super) fn push_in(&self, key: T, delay: Duration) {
-        let at = Instant::now() + delay;
+        let Some(at) = Instant::now().checked_add(delay) else { return };
         self.0.send_modify(|due| {
             due.entry(key).and_modify(|sooner| *sooner = at.min(*sooner)).or_insert(at);
         });

@@ -85,6 +85,7 @@ pub struct Controller {
 impl Controller {
     /// Looks up what `config` names, and fails if that cannot work.
     pub async fn new(api: ApiServer, cloud: Cloud, config: Config) -> Result<Self> {
+        config.check()?;
         Owner::cluster_wide(&config.cluster, "controller")?;
         let neutron = cloud.neutron()?;
         let layout = Arc::new(Layout::look_up(&neutron, &config).await?);

@@ -74,6 +74,7 @@ impl NodeAgent {
         config: Config,
         node: &str,
     ) -> Result<Self> {
+        config.check()?;
         Ok(Self(Arc::new(Agent {
             neutron: cloud.neutron()?,
             node: node.to_owned(),

@@ -143,3 +143,12 @@ async fn a_namespaces_subnet_goes_with_it_even_while_no_controller_runs() {
     let _controller = cluster.controller().await;
     eventually("the network was gone", || demo.list("networks").unwrap().len() == networks).await;
 }
+
+#[tokio::test]
+async fn a_resync_without_a_pause_is_refused() {
+    let mut cluster = Cluster::new().await;
+    cluster.config.resync_every = Duration::ZERO;
+    let (api, config) = (cluster.api().await, cluster.config.clone());
+    let error = Controller::connect(api, &cluster.world.cloud, config).await.unwrap_err();
+    assert!(error.to_string().contains("resync_every"), "{error}");
+}
