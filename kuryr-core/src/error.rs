@@ -121,7 +121,7 @@ impl From<neutron_client::Error> for Error {
             _ if error.is_transient() => ErrorKind::Unavailable,
             Theirs::NotFound => ErrorKind::NotFound,
             Theirs::Forbidden | Theirs::Authentication => ErrorKind::Forbidden,
-            Theirs::Ambiguous | Theirs::BadRequest | Theirs::Config | Theirs::InvalidInput => {
+            Theirs::Ambiguous | Theirs::BadRequest | Theirs::Config | Theirs::Invalid => {
                 ErrorKind::Invalid
             }
             _ => ErrorKind::Cloud,

@@ -25,6 +25,11 @@ pub enum Segmentation {
 }
 
 impl Segmentation {
+    /// The physical network within which an id is unique. A tunnel's id is unique everywhere.
+    pub(crate) fn wire(self, physical_network: Option<&str>) -> Option<&str> {
+        physical_network.filter(|_| matches!(self, Self::Flat | Self::Vlan))
+    }
+
     /// The type as Neutron spells it.
     pub fn as_str(self) -> &'static str {
         match self {

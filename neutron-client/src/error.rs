@@ -14,7 +14,7 @@ pub enum ErrorKind {
     /// The cloud's configuration is missing, unreadable or contradictory.
     Config,
     /// The arguments cannot be put into a request. Nothing was sent.
-    InvalidInput,
+    Invalid,
     /// Logging in failed, or the service refused a fresh token.
     Authentication,
     /// The catalog has no endpoint for the service in the chosen region and interface.
@@ -106,7 +106,7 @@ impl Error {
     }
 
     pub(crate) fn invalid_input(message: impl Into<String>) -> Self {
-        Self::new(ErrorKind::InvalidInput, message)
+        Self::new(ErrorKind::Invalid, message)
     }
 
     /// Puts what was being done, such as "deleting port 46d4…", before the message.

@@ -25,6 +25,21 @@ struct Requirement {
     is_negated: bool,
 }
 
+/// Keys that are misspelt or new. Passing one over could only widen a rule.
+#[derive(Debug, Default, Deserialize)]
+#[serde(transparent)]
+pub(super) struct Unknown(BTreeMap<String, serde_json::Value>);
+
+impl Unknown {
+    pub(super) fn first(&self) -> Option<&str> {
+        self.0.keys().next().map(String::as_str)
+    }
+
+    pub(super) fn refuse(&self, place: &str) -> Result<(), String> {
+        self.first().map_or(Ok(()), |key| Err(format!("{place} has no key {key:?}")))
+    }
+}
+
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct RawSelector {
@@ -32,6 +47,8 @@ pub(super) struct RawSelector {
     match_labels: Labels,
     #[serde(deserialize_with = "or_default")]
     match_expressions: Vec<Expression>,
+    #[serde(flatten)]
+    unknown: Unknown,
 }
 
 #[derive(Debug, Deserialize)]
@@ -44,6 +61,7 @@ struct Expression {
 
 impl Selector {
     pub(super) fn read(raw: &RawSelector) -> Result<Self, String> {
+        raw.unknown.refuse("a selector")?;
         let labels = raw.match_labels.iter().map(|(key, value)| {
             let values = Some([value.clone()].into());
             Ok(Requirement { key: key.clone(), values, is_negated: false })

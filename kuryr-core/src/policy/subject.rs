@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::rule::{ALL_PORTS, anywhere};
-use super::selector::{RawSelector, Selector, fit, word};
+use super::selector::{RawSelector, Selector, Unknown, fit, word};
 use super::{Direction, NetworkPolicy, Pod, Protocol, Traffic};
 use crate::join;
 
@@ -114,17 +114,6 @@ pub(super) struct RawSpec {
     egress: Option<Vec<RawRule>>,
 }
 
-/// Keys that are misspelt or new. Passing one over could only widen a rule.
-#[derive(Deserialize)]
-#[serde(transparent)]
-struct Unknown(BTreeMap<String, Value>);
-
-impl Unknown {
-    fn refuse(&self, place: &str) -> Result<(), String> {
-        self.0.keys().next().map_or(Ok(()), |key| Err(format!("{place} has no key {key:?}")))
-    }
-}
-
 #[derive(Deserialize)]
 struct RawRule {
     from: Option<Vec<RawPeer>>,
@@ -199,7 +188,7 @@ impl RawRule {
             Direction::Ingress => (&self.from, self.to.as_ref().map(|_| "to")),
             Direction::Egress => (&self.to, self.from.as_ref().map(|_| "from")),
         };
-        if let Some(key) = misplaced.or(self.unknown.0.keys().next().map(String::as_str)) {
+        if let Some(key) = misplaced.or(self.unknown.first()) {
             flaws.push(format!("an {} rule has no key {key:?}", way.as_str()));
             return Vec::new();
         }

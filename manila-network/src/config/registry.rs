@@ -141,7 +141,8 @@ impl<'a> PluginContext<'a> {
         self.notes.borrow_mut().warn(warning);
     }
 
-    /// Refuses a fixed segment that a pool elsewhere could give to a tenant, and the reverse.
+    /// Refuses a fixed segment that a pool elsewhere could give to a tenant, and the reverse; and two
+    /// pools that may be on one wire but would count their ids apart.
     pub(super) fn claim(
         &self,
         key: &str,
@@ -150,16 +151,25 @@ impl<'a> PluginContext<'a> {
     ) -> Result<(), Error> {
         let segments = &mut self.notes.borrow_mut().segments;
         let clash = segments.iter().find(|(theirs, their_sharing, _)| {
-            let wires = ours.physical_network.as_ref().zip(theirs.physical_network.as_ref());
-            *their_sharing != sharing
+            let [our_wire, their_wire] =
+                [&ours, theirs].map(|it| it.segmentation.wire(it.physical_network.as_deref()));
+            let is_safe = match (sharing, their_sharing) {
+                (Sharing::Fixed, Sharing::Fixed) => true,
+                (Sharing::Pooled, Sharing::Pooled) => our_wire == their_wire,
+                _ => false,
+            };
+            !is_safe
                 && theirs.segmentation == ours.segmentation
-                && wires.is_none_or(|(ours, theirs)| ours == theirs)
+                && our_wire.zip(their_wire).is_none_or(|(ours, theirs)| ours == theirs)
                 && theirs.ids.start() <= ours.ids.end()
                 && ours.ids.start() <= theirs.ids.end()
         });
-        if let Some((_, _, other)) = clash {
-            let problem = format!("a fixed segment cannot be in a pool; compare [{other}]");
-            return Err(self.section.error(key, problem));
+        if let Some((_, their_sharing, other)) = clash {
+            let problem = match *their_sharing == sharing {
+                true => "pools that overlap must all name their physical network, or none",
+                false => "a fixed segment cannot be in a pool",
+            };
+            return Err(self.section.error(key, format!("{problem}; compare [{other}]")));
         }
         segments.push((ours, sharing, self.section.name().to_owned()));
         Ok(())

@@ -87,5 +87,5 @@ fn subnets(family: IpNet) -> Runs {
 }
 
 fn segment_ids(segmentation: Segmentation, physical_network: Option<&str>) -> Runs {
-    Runs::new(segmentation.as_str(), physical_network.unwrap_or_default())
+    Runs::new(segmentation.as_str(), segmentation.wire(physical_network).unwrap_or_default())
 }

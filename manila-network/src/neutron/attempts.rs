@@ -9,6 +9,7 @@ use crate::{Error, ErrorKind, Result};
 pub(super) struct Attempts {
     steps_left: usize,
     setbacks: u32,
+    has_met_quota: bool,
 }
 
 impl Attempts {
@@ -16,7 +17,7 @@ impl Attempts {
 
     /// Enough steps to make or remove a service network several times over, and `ports` more.
     pub(super) fn new(ports: usize) -> Self {
-        Self { steps_left: 60 + ports, setbacks: 0 }
+        Self { steps_left: 60 + ports, setbacks: 0, has_met_quota: false }
     }
 
     /// Lets the loop look again after a step, unless the step failed for good.
@@ -30,6 +31,11 @@ impl Attempts {
                 self.setbacks += 1;
                 tokio::time::sleep(Duration::from_millis(fastrand::u64(longest / 2..longest)))
                     .await;
+                Ok(())
+            }
+            // The last of the quota may have gone to another manager, for this very allocation.
+            Err(error) if error.kind() == ErrorKind::Quota && !self.has_met_quota => {
+                self.has_met_quota = true;
                 Ok(())
             }
             Err(error) => Err(error),

@@ -146,7 +146,11 @@ fn failed(cause: neutron_client::Error) -> Error {
         ),
         Cause::NotFound => (ErrorKind::NotFound, "a resource is missing"),
         Cause::Ambiguous => (ErrorKind::Conflict, "a name is ambiguous"),
-        Cause::Config => (ErrorKind::Invalid, "the credentials for Neutron are not usable"),
+        Cause::Authentication => (ErrorKind::Forbidden, "the helper cannot log in"),
+        Cause::Config | Cause::Tls | Cause::NoEndpoint => {
+            (ErrorKind::Invalid, "the settings for reaching Neutron are not usable")
+        }
+        Cause::Invalid => (ErrorKind::Invalid, "the request cannot be put to Neutron"),
         _ => (ErrorKind::Service, "a call to Neutron failed"),
     };
     Error::new(kind, message).caused_by(cause)

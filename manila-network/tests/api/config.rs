@@ -134,6 +134,27 @@ fn every_fault_names_its_file_line_and_key() {
 }
 
 #[test]
+fn overlapping_pools_agree_on_naming_their_wire() {
+    let second = |wire: &str| {
+        let text =
+            TODAY.replace("= tenant_nets", "= tenant_nets\nadmin_network_config_group = more");
+        let options = [
+            "subnet_pool = 10.9.0.0/16",
+            "network_type = vlan",
+            "segmentation_id_range = 150-250",
+            wire,
+        ];
+        let options = options.map(|it| format!("{PREFIX}{it}\n")).concat();
+        let class = "manila.network.standalone_network_plugin.StandaloneNetworkPlugin";
+        load(&format!("{text}\n[more]\nnetwork_api_class = {class}\n{options}")).map(drop)
+    };
+    second("physical_network = physnet2").unwrap();
+    second("physical_network = physnet3").unwrap();
+    let fault = second("mtu = 1500").unwrap_err().to_string();
+    assert!(fault.contains("pools that overlap"), "{fault}");
+}
+
+#[test]
 fn the_faults_of_all_backends_are_reported_together() {
     assert_eq!(load(&KILO.replace("gateway=1", "gateway=2")).unwrap_err().iter().count(), 2);
     assert!(load("").unwrap_err().to_string().contains("enabled_share_backends"));

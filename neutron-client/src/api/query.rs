@@ -99,6 +99,8 @@ impl Query {
             {
                 Some(Value::String(value)) => values.contains(value),
                 Some(Value::Null) => values.contains(""),
+                // A floating IP has no name, and so is not the one that has that name.
+                None if key == "name" => values.contains(""),
                 _ => true,
             });
         let has = |tag: &String| {

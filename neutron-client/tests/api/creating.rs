@@ -133,7 +133,7 @@ async fn a_key_that_tells_nothing_apart_is_refused() {
     for key in [PortFilter::new(), PortFilter::new().ids([])] {
         assert_eq!(
             ports.create_or_adopt(&body(), &key).await.unwrap_err().kind(),
-            ErrorKind::InvalidInput
+            ErrorKind::Invalid
         );
     }
 }

@@ -119,7 +119,7 @@ async fn a_raw_request_carries_what_it_was_given_and_stays_below_its_path() {
     for path in ["ports/../routers", "ports?name=a"] {
         assert_eq!(
             service.request(Method::Get, path).send().await.unwrap_err().kind(),
-            ErrorKind::InvalidInput
+            ErrorKind::Invalid
         );
     }
 }

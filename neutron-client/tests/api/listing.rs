@@ -116,7 +116,7 @@ async fn an_empty_set_matches_nothing_and_asks_nothing() {
         assert_eq!(ports.list_all(&filter).await.unwrap(), []);
     }
     let comma = ports.list_all(&PortFilter::new().tag("a,b")).await.unwrap_err();
-    assert_eq!(comma.kind(), ErrorKind::InvalidInput);
+    assert_eq!(comma.kind(), ErrorKind::Invalid);
     assert!(queries(&server).await.is_empty());
 }
 

@@ -205,7 +205,7 @@ async fn mistakes_are_refused_before_anything_is_written() {
     let mock = with_pool(&["ACTIVE"]).await;
     let twice = mock.balancer.set_members(id(2), &wanted(&[5, 5])).await.unwrap_err();
     let nested = mock.balancer.add_pool(&web_pool().members(wanted(&[5]))).await.unwrap_err();
-    assert_eq!([twice.kind(), nested.kind()], [ErrorKind::InvalidInput; 2]);
+    assert_eq!([twice.kind(), nested.kind()], [ErrorKind::Invalid; 2]);
     assert!(twice.to_string().ends_with("192.0.2.5:80 is named twice"), "{twice}");
     assert_eq!(mock.writes().await, [""; 0]);
 }

@@ -31,7 +31,7 @@ fn with_any_text(
             match outcome {
                 Ok(()) => judge(&text, &requests),
                 Err(error) => {
-                    assert_eq!((error.kind(), requests.len()), (ErrorKind::InvalidInput, 0))
+                    assert_eq!((error.kind(), requests.len()), (ErrorKind::Invalid, 0))
                 }
             }
             sent.set(sent.get() + requests.len());

@@ -128,10 +128,7 @@ async fn a_bare_create_is_not_sent_again_unless_it_has_a_key() {
         .await;
     assert!(mock.octavia.create(&body).await.unwrap_err().is_outcome_unknown());
     let everything = mock.octavia.create_or_adopt(&body, &LoadBalancerFilter::new()).await;
-    assert_eq!(
-        (everything.unwrap_err().kind(), mock.calls().await.len()),
-        (ErrorKind::InvalidInput, 1)
-    );
+    assert_eq!((everything.unwrap_err().kind(), mock.calls().await.len()), (ErrorKind::Invalid, 1));
 
     mock.on("GET loadbalancers", [listed(&[])]).await;
     mock.on("GET loadbalancers/1", [one("loadbalancer", 1, json!({})), gone()]).await;

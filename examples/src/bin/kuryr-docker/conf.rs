@@ -53,7 +53,10 @@ pub(crate) fn read(files: &[PathBuf], mut driver: Config, ports: &mut PortFlags)
                 ("default", "subnetpool_name_prefix") => {
                     driver = driver.inherited_pool_prefix(entry.line()?)
                 }
-                ("default", "bindir") => ports.scripts.extend(vendor_scripts(entry)?),
+                ("default", "bindir") => {
+                    // A later script wins, and so the command line's.
+                    ports.scripts.splice(..0, vendor_scripts(entry)?);
+                }
                 ("default", "default_port_driver") => {}
                 ("binding", "default_driver" | "driver" | "link_iface") => {}
                 ("binding", "veth_dst_prefix") => driver = driver.interface_prefix(entry.line()?),

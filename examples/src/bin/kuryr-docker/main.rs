@@ -53,9 +53,13 @@ fn main() -> ExitCode {
 async fn run(mut flags: Flags) -> Result<()> {
     let stop = daemon::stop_signal()?.shared();
     let owner = flags.ports.owner(&flags.name)?;
-    let mut config = Config::new(owner.clone()).open_exposed(flags.open_exposed);
-    config =
-        flags.docker_host.strip_prefix("unix://").into_iter().fold(config, Config::engine_socket);
+    let mut config = Config::new(owner.clone());
+    match flags.docker_host.strip_prefix("unix:") {
+        Some(path) => config = config.engine_socket(path.strip_prefix("//").unwrap_or(path)),
+        None => warn!(
+            "--docker-host is no unix:// socket, so networks that are removed while the driver is down stay"
+        ),
+    }
 
     // Before any work starts: of two daemons with one name, only the first may touch its ports.
     let (mut servers, mut cloud) = (Vec::new(), None);
@@ -63,6 +67,9 @@ async fn run(mut flags: Flags) -> Result<()> {
         let conf = conf::read(&flags.config_file, config, &mut flags.ports)?;
         servers.push(listen(&conf).await?);
         (config, cloud) = (conf.driver, conf.cloud);
+    }
+    if flags.open_exposed {
+        config = config.open_exposed(true);
     }
     let cloud = match cloud {
         Some(builder) => builder.build().await?,

@@ -165,6 +165,7 @@ impl Need {
             .configured(config.default_share_network());
         let share_network = match self.label {
             Label::User => networks.resolve(&caller, choice).await?,
+            _ if self.share_network.is_some() => bail!("--share-network needs --label user"),
             _ => None,
         };
         Ok(Request::new(&self.holder.server).label(self.label).share_network(share_network))

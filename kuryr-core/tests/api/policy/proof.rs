@@ -134,6 +134,7 @@ fn what_makes_no_sense_allows_nothing_and_is_named() {
         (json!({"to": [app("web")]}), "no key \"to\""),
         (json!({"from": [{"ipBlock": {"cidr": "10.0.0.0/8", "excpt": []}}]}), "no key \"excpt\""),
         (json!({"from": [{"namespaceSelector": {}, "podSelectr": {}}]}), "no key \"podSelectr\""),
+        (json!({"from": [{"podSelector": {"matchLabel": {}}}]}), "no key \"matchLabel\""),
         (json!({"ports": [{"prot": 80}]}), "no key \"prot\""),
         (json!({"ports": [{"port": 70000}]}), "no port"),
         (json!({"ports": [{"port": "80"}]}), "no port"),
