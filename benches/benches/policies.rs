@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use kuryr_benches::{Row, median, setting, table};
 use kuryr_core::policy::{
-    Blueprint, Cluster, Enforcer, Ledger, LedgerStore, Observed, Peers, Plan, Protocol, ServicePort,
+    Blueprint, Enforcer, Ledger, LedgerStore, Peers, Protocol, ServicePort, Snapshot,
 };
 use kuryr_core::{Owner, async_trait};
 use neutron_client::CloudBuilder;
@@ -32,8 +32,8 @@ fn pod(number: u32, namespace: &str, app: u32) -> Value {
     })
 }
 
-fn cluster(pods: u32, apps_per_namespace: u32) -> Result<Cluster> {
-    let (mut cluster, apps) = (Cluster::default(), pods / 10);
+fn cluster(pods: u32, apps_per_namespace: u32) -> Result<Snapshot> {
+    let (mut cluster, apps) = (Snapshot::default(), pods / 10);
     let home = |app: u32| format!("ns-{}", app % apps / apps_per_namespace);
     let selector = |app: u32| json!({"matchLabels": {"app": format!("app-{}", app % apps)}});
     let peer = |app: u32| {
@@ -74,9 +74,9 @@ fn cluster(pods: u32, apps_per_namespace: u32) -> Result<Cluster> {
     Ok(cluster)
 }
 
-fn time(cluster: &Cluster) -> Duration {
+fn time(cluster: &Snapshot) -> Duration {
     let started = Instant::now();
-    black_box(Plan::new(Blueprint::new(cluster, Peers::AddressGroups), &Observed::default()));
+    black_box(Blueprint::new(cluster, Peers::AddressGroups).plan());
     started.elapsed()
 }
 
@@ -96,7 +96,7 @@ impl LedgerStore for Shelf {
 }
 
 /// The writes when a pod that many policies admit starts, and when it ends.
-async fn writes(before: &Cluster) -> Result<[usize; 2]> {
+async fn writes(before: &Snapshot) -> Result<[usize; 2]> {
     let fake = FakeCloud::start().await;
     let cloud = CloudBuilder::from_vars(fake.account("demo").env()).await?.build().await?;
     let owner = Owner::cluster_wide("bench", "policies")?;

@@ -80,7 +80,7 @@ pub struct ClusterFlags {
 
     /// How long controllers wait for a silent leader [default: 15]
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
-    lease: Option<u32>,
+    leader_lease: Option<u32>,
 }
 
 impl ClusterFlags {
@@ -104,7 +104,7 @@ impl ClusterFlags {
         config.keep_for = seconds(self.keep_for, config.keep_for);
         config.collect_after = seconds(self.collect_after, config.collect_after);
         config.resync_every = seconds(self.resync_every, config.resync_every);
-        config.lease = seconds(self.lease, config.lease);
+        config.leader_lease = seconds(self.leader_lease, config.leader_lease);
         config
     }
 }

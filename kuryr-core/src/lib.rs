@@ -29,9 +29,11 @@ mod ranges;
 #[cfg(feature = "services")]
 pub mod service;
 #[cfg(any(feature = "cni-server", feature = "docker-server"))]
-pub mod socket;
+mod socket;
 #[cfg(feature = "ports")]
 pub mod source;
+#[cfg(any(feature = "cluster", feature = "services"))]
+mod text;
 
 use std::fmt::Display;
 use std::time::Duration;

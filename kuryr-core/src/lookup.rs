@@ -127,6 +127,14 @@ pub(crate) async fn subnet(
     })
 }
 
+pub(crate) async fn subnets(neutron: &Neutron, names: &[String]) -> Result<Vec<Subnet>> {
+    let mut found = Vec::new();
+    for name in names {
+        found.push(subnet(neutron, None, name.as_str().into()).await?);
+    }
+    Ok(found)
+}
+
 pub(crate) async fn subnet_pool(neutron: &Neutron, reference: Reference<'_>) -> Result<SubnetPool> {
     one(neutron.subnet_pools(), SubnetPoolFilter::new(), reference).await
 }
@@ -173,9 +181,9 @@ pub(crate) async fn floating_ip(
             let neither = |error: Error| {
                 error.within(format!("{text:?} is no floating IP or external network"))
             };
-            Ok(FloatingIp::From(external.map_err(neither)?.id))
+            Ok(FloatingIpSpec::From(external.map_err(neither)?.id))
         }
-        found => found.map(FloatingIp::Existing),
+        found => found.map(FloatingIpSpec::Existing),
     }
 }
 

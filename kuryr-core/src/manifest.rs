@@ -7,7 +7,7 @@ use crate::{Error, Result};
 
 /// The objects in YAML documents or JSON, with every `List` opened. Each has a `kind`.
 pub fn read(file: &[u8]) -> Result<Vec<Value>> {
-    let text = decode(file)?;
+    let text = crate::text::decode(file)?;
     let as_json: Result<Vec<Value>, _> =
         serde_json::Deserializer::from_str(&text).into_iter().collect();
     open_lists(as_json.or_else(|_| yaml_documents(&text))?)
@@ -50,17 +50,4 @@ fn yaml_documents(text: &str) -> Result<Vec<Value>> {
     documents
         .collect::<Result<_, crate::error::Cause>>()
         .map_err(|error| Error::invalid("this is neither YAML nor JSON").caused_by(error))
-}
-
-/// UTF-8, or the UTF-16 that PowerShell writes.
-fn decode(file: &[u8]) -> Result<String> {
-    let wide = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
-    };
-    let text = match file {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
-    };
-    text.ok_or_else(|| Error::invalid("this is not text in UTF-8 or UTF-16"))
 }

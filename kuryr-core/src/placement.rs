@@ -8,7 +8,6 @@ use neutron_client::Neutron;
 use neutron_client::neutron::{Network, Subnet};
 use neutron_types::{IpNet, IpRange, SubnetId};
 use serde::{Deserialize, Serialize};
-use tokio::sync::OnceCell;
 use vif_binding::{InterfaceConfig, LinkName, Route};
 
 use crate::ports::{AddressSpec, PortSpec, Supply};
@@ -26,35 +25,6 @@ pub trait Resolver<W: ?Sized + Sync>: Debug + Send + Sync {
     /// After an error the port is offered to no other workload.
     async fn vet(&self, _workload: &W, _port: &SourcedPort) -> Result<()> {
         Ok(())
-    }
-}
-
-/// Puts every workload on the same subnets, which it looks up once.
-#[derive(Debug)]
-pub struct StaticResolver {
-    neutron: Neutron,
-    subnets: Vec<String>,
-    found: OnceCell<Placement>,
-}
-
-impl StaticResolver {
-    /// `subnets` are names or ids, on one network. A workload gets one address of each family.
-    pub fn new(neutron: Neutron, subnets: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self {
-            neutron,
-            subnets: subnets.into_iter().map(Into::into).collect(),
-            found: OnceCell::new(),
-        }
-    }
-}
-
-#[async_trait]
-impl<W: ?Sized + Sync> Resolver<W> for StaticResolver {
-    async fn resolve(&self, _: &W) -> Result<Placement> {
-        self.found
-            .get_or_try_init(|| Placement::look_up(&self.neutron, &self.subnets))
-            .await
-            .cloned()
     }
 }
 

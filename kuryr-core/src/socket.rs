@@ -11,7 +11,7 @@ use crate::{Error, ErrorKind, Result};
 
 /// Listens at `path` for its owner alone, in place of a dead daemon's socket but never of a live
 /// one's.
-pub async fn listen(path: &Path) -> Result<UnixListener> {
+pub(crate) async fn listen(path: &Path) -> Result<UnixListener> {
     replace(path).await.map_err(|error| {
         Error::new(ErrorKind::Host, format!("cannot listen on {}", path.display())).caused_by(error)
     })

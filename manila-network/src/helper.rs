@@ -40,7 +40,7 @@ pub trait Helper<M: ServerMode>: fmt::Debug + Send + Sync {
 
 /// Sends `user` requests to one helper and `admin` requests to another.
 #[derive(Debug, Clone)]
-pub struct ByLabel<M: ServerMode> {
+pub(crate) struct ByLabel<M: ServerMode> {
     user: Arc<dyn Helper<M>>,
     admin: Option<Arc<dyn Helper<M>>>,
 }
@@ -48,7 +48,7 @@ pub struct ByLabel<M: ServerMode> {
 impl<M: ServerMode> ByLabel<M> {
     /// Without an `admin` helper, `admin` requests are refused. The two helpers must keep their
     /// records under different names.
-    pub fn new(user: Arc<dyn Helper<M>>, admin: Option<Arc<dyn Helper<M>>>) -> Self {
+    pub(crate) fn new(user: Arc<dyn Helper<M>>, admin: Option<Arc<dyn Helper<M>>>) -> Self {
         Self { user, admin }
     }
 

@@ -8,21 +8,21 @@ pub(crate) type Result<T = (), E = ApiError> = std::result::Result<T, E>;
 
 /// A refusal by the fake: what a client would be told over HTTP.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{status} {kind}: {message}")]
+#[error("{status} {fault_type}: {message}")]
 #[non_exhaustive]
 pub struct ApiError {
     /// The HTTP status.
     pub status: u16,
     /// Neutron's name for the error, such as `IpAddressAlreadyAllocated`. Keystone and Octavia send
     /// none over HTTP.
-    pub kind: String,
+    pub fault_type: String,
     /// The explanation.
     pub message: String,
 }
 
 impl ApiError {
     pub(crate) fn new(status: u16, kind: impl Display, message: impl Display) -> Self {
-        Self { status, kind: kind.to_string(), message: message.to_string() }
+        Self { status, fault_type: kind.to_string(), message: message.to_string() }
     }
 
     /// A request that breaks the schema.

@@ -9,7 +9,7 @@ use kuryr_core::neutron_client::Cloud;
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> kuryr_core::Result<()> {
     let name = format!("example-{}", std::process::id());
-    let cluster = Cluster::new(&Cloud::from_env().await?, &name).await?;
+    let cluster = Cluster::connect(&Cloud::from_env().await?, &name).await?;
     let outcome = create_and_scale(&cluster).await;
     cluster.destroy(&cluster.plan_destroy().await?, |step| println!("{step}")).await?;
     outcome

@@ -82,11 +82,10 @@ impl PortFlags {
         let is_taken = UnixStream::connect(&path).is_ok();
         ensure!(!is_taken, "a daemon that is {owner} runs already; give each its own --name");
         self.monitor.serve(daemon.clone()).await?;
-        let listener = match kuryr_core::socket::listen(&path).await {
+        let listener = match listen(&path) {
             Ok(listener) => listener,
             Err(error) => {
-                let error = format!("{error:#}");
-                warn!(error, "kuryrctl will not find this daemon; set KURYR_CONTROL_DIR");
+                warn!(%error, path = %path.display(), "kuryrctl will not find this daemon; set KURYR_CONTROL_DIR");
                 return Ok(Control(None));
             }
         };
@@ -99,6 +98,18 @@ impl PortFlags {
         tokio::spawn(axum::serve(listener, routes).into_future());
         Ok(Control(Some(path)))
     }
+}
+
+/// For root alone, in place of a dead daemon's socket.
+fn listen(path: &Path) -> std::io::Result<tokio::net::UnixListener> {
+    use std::fs::{self, Permissions};
+    use std::os::unix::fs::PermissionsExt;
+
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    _ = fs::remove_file(path);
+    let listener = tokio::net::UnixListener::bind(path)?;
+    fs::set_permissions(path, Permissions::from_mode(0o600))?;
+    Ok(listener)
 }
 
 #[async_trait]

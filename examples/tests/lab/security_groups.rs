@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use kuryr_core::policy::{Cluster, Enforcer, Ledger, LedgerStore};
+use kuryr_core::policy::{Enforcer, Ledger, LedgerStore, Snapshot};
 use kuryr_core::{Owner, async_trait};
 use lab_support::Account;
 use neutron_client::CloudBuilder;
@@ -36,7 +36,7 @@ async fn every_kind_of_rule_reads_back_unchanged_after_a_quota_error_and_goes_wi
         admin.call("PUT", &format!("quotas/{}", member.project()), &quota);
     };
 
-    let mut cluster = Cluster::default();
+    let mut cluster = Snapshot::default();
     let ips = json!([{"ip": "10.9.0.5"}, {"ip": "fd00:9::5"}]);
     cluster
         .add(&json!({"kind": "Pod", "metadata": {"name": "web"}, "status": {"podIPs": ips}}))
@@ -53,7 +53,7 @@ async fn every_kind_of_rule_reads_back_unchanged_after_a_quota_error_and_goes_wi
     limit(3);
     let report = enforcer().reconcile(&cluster).await;
     assert_eq!(
-        Vec::from_iter(report.problems.iter().map(|it| it.reason)),
+        Vec::from_iter(report.notices.iter().map(|it| it.reason)),
         ["QuotaExceeded"],
         "{report:?}"
     );

@@ -136,7 +136,7 @@ fn cluster() -> Outcome {
     with_fake_in_env(&[], async |fake| {
         fake.set_provisioning(Provisioning::Every(Duration::from_millis(1)));
 
-        let cluster = Cluster::new(&Cloud::from_env().await?, "prod").await?;
+        let cluster = Cluster::connect(&Cloud::from_env().await?, "prod").await?;
         let plan = cluster.plan(&Spec::from_yaml("workers: 5")?).await?; // reads only, and prints
         let network = cluster.apply(&plan, |step| println!("{step}")).await?;
         cluster.destroy(&cluster.plan_destroy().await?, |_| {}).await?;
@@ -184,7 +184,7 @@ impl LedgerStore for Shelf {
 async fn network_policy() -> Outcome {
     let fake = FakeCloud::start().await;
     let (neutron, owner) = (log_in(&fake).await?.neutron()?, Owner::cluster_wide("prod", "policies")?);
-    let mut cluster = policy::Cluster::default();
+    let mut cluster = policy::Snapshot::default();
     for object in manifest::read(include_bytes!("../../../kuryr-core/tests/fixtures/db-policy.yaml"))? {
         cluster.add(&object)?;
     }

@@ -103,9 +103,7 @@ impl Inventory {
 
 /// The router of which `port` is an interface.
 pub(super) fn router_of(port: &Port) -> Option<&str> {
-    let owner = &port.device_owner;
-    let is_interface = ["network:router_interface", "network:ha_router_replicated_interface"];
-    is_interface.iter().any(|it| owner.starts_with(it)).then_some(&port.device_id)
+    Router::INTERFACE_OWNERS.contains(&port.device_owner.as_str()).then_some(&port.device_id)
 }
 
 impl Cluster {

@@ -3,7 +3,7 @@
 //! ```no_run
 //! use kuryr_core::cluster::{Cluster, Nodes, Spec};
 //! # async fn example(cloud: kuryr_core::neutron_client::Cloud) -> kuryr_core::Result<()> {
-//! let cluster = Cluster::new(&cloud, "prod").await?;
+//! let cluster = Cluster::connect(&cloud, "prod").await?;
 //! let mut spec = Spec::default();
 //! spec.workers = Nodes::Count(5);
 //!
@@ -34,7 +34,7 @@ use neutron_client::octavia::Octavia;
 use neutron_client::{Cloud, Neutron, ProjectId};
 
 use self::network::Known;
-pub use self::network::{ApiEndpoint, ClusterNetwork, Mode, NodePort};
+pub use self::network::{ApiEndpoint, ClusterNetwork, Mode, Node};
 pub use self::plan::Plan;
 pub use self::spec::{Choice, Nodes, Spec, SubnetSpec};
 pub use self::step::Step;
@@ -55,7 +55,7 @@ impl Cluster {
     ///
     /// The name is what its drivers get as their cluster. It has up to 63 letters, digits, `.`,
     /// `_` and `-`.
-    pub async fn new(cloud: &Cloud, name: &str) -> Result<Self> {
+    pub async fn connect(cloud: &Cloud, name: &str) -> Result<Self> {
         spec::check_name("cluster", name)?;
         Ok(Self {
             owner: Owner::cluster_wide(name, "cluster")?,

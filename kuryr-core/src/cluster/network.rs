@@ -22,7 +22,7 @@ pub struct ClusterNetwork {
     /// The name that the drivers must mark their resources with.
     pub cluster: String,
     /// The control plane, then the workers.
-    pub nodes: Vec<NodePort>,
+    pub nodes: Vec<Node>,
     /// The nodes' network.
     pub node_network: NetworkId,
     /// The nodes' subnet.
@@ -71,7 +71,7 @@ impl fmt::Display for Mode {
 /// The port that one node's server boots on.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
-pub struct NodePort {
+pub struct Node {
     /// The node's name.
     pub name: String,
     /// Whether it is behind the API server's load balancer.
@@ -172,7 +172,7 @@ impl Known {
     pub(super) fn describe(&self, cluster: &str) -> Result<ClusterNetwork> {
         let node = |(name, control_plane): &(String, bool)| {
             let port = self.port(name)?;
-            Ok(NodePort {
+            Ok(Node {
                 name: name.clone(),
                 control_plane: *control_plane,
                 port: port.id,

@@ -135,17 +135,7 @@ impl Spec {
     /// # Ok::<(), kuryr_core::Error>(())
     /// ```
     pub fn from_yaml(file: impl AsRef<[u8]>) -> Result<Self> {
-        let wide = |bytes: &[u8], read: fn([u8; 2]) -> u16| {
-            let (pairs, rest) = bytes.as_chunks();
-            let units: Vec<_> = pairs.iter().copied().map(read).collect();
-            String::from_utf16(&units).ok().filter(|_| rest.is_empty())
-        };
-        let text = match file.as_ref() {
-            [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-            [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-            [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
-        };
-        let text = text.ok_or_else(|| Error::invalid("the text is neither UTF-8 nor UTF-16"))?;
+        let text = crate::text::decode(file.as_ref())?;
         let spec: Self = yaml_serde::from_str(&text).map_err(|error| {
             // The parser leaves out the place if that is the very start.
             let is_at_start = error.location().is_some_and(|it| it.index() == 0);

@@ -143,7 +143,7 @@ impl Step {
     }
 
     /// Whether this step takes something away.
-    pub fn is_removal(&self) -> bool {
+    fn is_removal(&self) -> bool {
         matches!(self.action, Action::Remove(_))
     }
 

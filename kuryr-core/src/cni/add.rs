@@ -27,8 +27,7 @@ impl Host {
             if earlier.is_none()
                 && let Err(error) = self.resolver.vet(workload, &lease.port).await
             {
-                self.ports.forbid_reuse(&holder).await?;
-                self.ports.release(&holder).await?;
+                self.ports.discard(&holder).await?;
                 return Err(error);
             }
             Ok((lease, placement))

@@ -6,15 +6,15 @@
 //!
 //! ```no_run
 //! # use std::sync::Arc;
-//! # use kuryr_core::cni::{Call, Config, Node, SubnetResolver};
+//! # use kuryr_core::cni::{Call, Settings, Node, SubnetResolver};
 //! # async fn example(
 //! #     cloud: kuryr_core::neutron_client::Cloud,
 //! #     ports: kuryr_core::ports::Ports,
 //! #     owner: kuryr_core::Owner,
 //! # ) -> kuryr_core::Result<()> {
-//! // `ports` was opened with `Settings::label_ports(true)`.
+//! // `ports` was opened with `ports::Settings::label_ports(true)`.
 //! let resolver = SubnetResolver::open(&cloud, ports.clone()).await?;
-//! let node = Node::new(&cloud, ports, Arc::new(resolver.clone()), Config::new(owner))?;
+//! let node = Node::new(&cloud, ports, Arc::new(resolver.clone()), Settings::new(owner))?;
 //! let _work = (resolver.run(), node.run()); // spawn these
 //!
 //! let env = [
@@ -68,12 +68,12 @@ use crate::{Owner, Result};
 /// What an operator may choose for a [`Node`].
 #[derive(Debug, Clone)]
 #[must_use]
-pub struct Config {
+pub struct Settings {
     owner: Owner,
     add_within: Duration,
 }
 
-impl Config {
+impl Settings {
     /// The defaults, for a node that marks what it creates as `owner`'s.
     pub fn new(owner: Owner) -> Self {
         Self { owner, add_within: Duration::from_secs(45) }
@@ -112,9 +112,9 @@ impl Node {
         cloud: &Cloud,
         ports: Ports,
         resolver: Arc<dyn Resolver<Workload>>,
-        Config { owner, add_within }: Config,
+        settings: Settings,
     ) -> Result<Self> {
-        let neutron = cloud.neutron()?;
+        let (neutron, Settings { owner, add_within }) = (cloud.neutron()?, settings);
         let policies = Policies::new(cloud.clone(), ports.clone(), owner);
         Ok(Self(Arc::new(Host {
             neutron,

@@ -163,7 +163,7 @@ impl Call {
         let previous = config.get("prevResult").map_err(|it| Code::Decoding.because(it.message))?;
         let mtu = config.get("mtu")?.filter(|mtu| *mtu > 0);
         if let Value::Object(settings) = config.0 {
-            workload.settings = settings;
+            workload.config = settings;
         }
         Ok(Add { version, workload, netns, mtu, dns, previous })
     }

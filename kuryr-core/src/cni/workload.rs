@@ -4,7 +4,6 @@ use std::fmt;
 use std::net::IpAddr;
 
 use neutron_types::MacAddr;
-use serde::Serialize;
 use serde_json::{Map, Value};
 use vif_binding::LinkName;
 
@@ -38,7 +37,7 @@ pub struct Workload {
     /// The limits that the runtime asks for.
     pub bandwidth: Bandwidth,
     /// The whole network configuration, `runtimeConfig` included.
-    pub settings: Map<String, Value>,
+    pub config: Map<String, Value>,
 }
 
 impl Workload {
@@ -58,7 +57,7 @@ impl Workload {
             ips: Vec::new(),
             mac: None,
             bandwidth: Bandwidth::default(),
-            settings: Map::new(),
+            config: Map::new(),
         }
     }
 
@@ -80,7 +79,7 @@ impl Workload {
 }
 
 /// A Kubernetes pod, as a runtime names it.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct PodRef {
     /// `K8S_POD_NAMESPACE`.
@@ -125,7 +124,7 @@ pub struct Limit {
 }
 
 /// An interface that a container has been given.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Attachment {
     /// The network configuration's `name`.
@@ -133,7 +132,7 @@ pub struct Attachment {
     /// The container.
     pub container_id: String,
     /// The interface's name there.
-    pub interface: String,
+    pub interface: LinkName,
     /// Its pod. After a lost journal, one whose names are too long for a port to carry is `None`.
     pub pod: Option<PodRef>,
     /// Its port. To change it, give `lease.holder` to [`Ports::amend`](crate::ports::Ports::amend).
@@ -153,8 +152,8 @@ impl Attachment {
             }
             _ => None,
         };
-        let [network, container_id, interface] =
-            [network, container_id, interface].map(|it| it.to_string());
+        let interface = interface.parse().ok()?;
+        let [network, container_id] = [network, container_id].map(|it| it.to_string());
         Some(Self { network, container_id, interface, pod, lease })
     }
 }

@@ -82,7 +82,7 @@ impl Engine {
     fn anchor_of(&self, network: &Network) -> SubnetPoolFilter {
         SubnetPoolFilter::new()
             .name(format!("{NAME}{}", network.id))
-            .description(self.config.owner.mark())
+            .description(self.settings.owner.mark())
     }
 
     async fn anchors(&self, filter: &SubnetPoolFilter) -> Result<Vec<SubnetPool>> {
@@ -96,7 +96,7 @@ impl Engine {
         let pools = self.neutron.subnet_pools();
         let prefix = IpNet::new_assert([192, 0, 2, 0].into(), 32);
         let body = SubnetPoolCreate::new(format!("{NAME}{}", network.id), [prefix]);
-        let body = body.description(self.config.owner.mark());
+        let body = body.description(self.settings.owner.mark());
         let created = pools.create_new(&body, &self.anchor_of(network)).await.map_err(Into::into);
         let anchor = unless_unavailable(created.map(|anchor| Some(anchor.id)))?;
         self.rewrite_anchor(&Network { anchor, ..network.clone() }).await?;
@@ -115,7 +115,7 @@ impl Engine {
             let found = self.anchors(&self.anchor_of(network)).await?;
             let is_it = |it: &&SubnetPool| {
                 it.name.strip_prefix(NAME) == Some(network.id.as_str())
-                    && self.config.owner.made(&it.description)
+                    && self.settings.owner.made(&it.description)
             };
             ids.extend(found.iter().filter(is_it).map(|anchor| anchor.id));
         }
@@ -135,7 +135,7 @@ impl Engine {
         // The engines of a swarm know one network by the same id.
         Ok(anchors.iter().any(|anchor| {
             anchor.name.strip_prefix(NAME) != Some(network.id.as_str())
-                || !self.config.owner.made(&anchor.description)
+                || !self.settings.owner.made(&anchor.description)
         }))
     }
 
@@ -146,10 +146,11 @@ impl Engine {
             let known: Vec<_> =
                 self.networks.all().iter().map(|it| format!("{NAME}{}", it.get().id)).collect();
             let mut anchors = self
-                .anchors(&SubnetPoolFilter::new().description(self.config.owner.mark()))
+                .anchors(&SubnetPoolFilter::new().description(self.settings.owner.mark()))
                 .await?;
-            anchors
-                .retain(|it| self.config.owner.made(&it.description) && !known.contains(&it.name));
+            anchors.retain(|it| {
+                self.settings.owner.made(&it.description) && !known.contains(&it.name)
+            });
             for anchor in anchors {
                 match Network::from_anchor(&anchor) {
                     Ok(network) => {

@@ -99,7 +99,7 @@ impl Engine {
                     "{} was not requested from this driver; add --ipam-driver {}, or try again if \
                      the driver has just restarted",
                     data.pool,
-                    self.config.owner.instance()
+                    self.settings.owner.instance()
                 ))
             })?;
             request.pool.reserved.extend(data.aux_addresses.values().map(|it| it.addr()));
@@ -116,7 +116,7 @@ impl Engine {
 
     async fn decide(&self, options: &Options, requests: &[Request]) -> Result<Decision> {
         let observed = self.observe(options).await?;
-        let steps = plan::plan(requests, options, &observed, self.config.owner.instance())?;
+        let steps = plan::plan(requests, options, &observed, self.settings.owner.instance())?;
         let router = match options.get(options::ROUTER) {
             Some(name) => Some(lookup::router(&self.neutron, name.into()).await?.id),
             None => None,
@@ -169,7 +169,7 @@ impl Engine {
 
     /// The mark of what is created for one Docker network.
     pub(super) fn mark_for(&self, network: &Network) -> String {
-        format!("{} docker={}", self.config.owner, network.id)
+        format!("{} docker={}", self.settings.owner, network.id)
     }
 
     /// Finds the Neutron network that was created for `network`.
@@ -204,7 +204,7 @@ impl Engine {
             .allocation_pools(new.allocation_pools.iter().copied())
             // Neutron's DHCP wants two addresses for itself.
             .enable_dhcp(
-                self.config.enable_dhcp && new.cidr.max_prefix_len() - new.cidr.prefix_len() >= 2,
+                self.settings.enable_dhcp && new.cidr.max_prefix_len() - new.cidr.prefix_len() >= 2,
             );
         body = target.project_id.iter().fold(body, SubnetCreate::project);
         body = new.subnet_pool.into_iter().fold(body, SubnetCreate::subnet_pool);

@@ -107,7 +107,7 @@ impl Engine {
             _ => None,
         };
         let Some(port) = named.filter(|port| *port != lease.port.id) else { return Ok(lease) };
-        self.discard(&lease.holder).await?;
+        self.ports.discard(&lease.holder).await?;
         let spec = network.spec_with(call.interface.addresses())?.borrowing(port);
         self.ports.acquire(&holder::reservation(&network.id), &spec).await
     }
@@ -199,7 +199,7 @@ impl Engine {
             None => json!({"Destination": route.destination, "RouteType": 1}),
         });
         Ok(json!({
-            "InterfaceName": {"SrcName": link, "DstPrefix": self.config.interface_prefix},
+            "InterfaceName": {"SrcName": link, "DstPrefix": self.settings.interface_prefix},
             "Gateway": gateway(IpAddr::is_ipv4),
             "GatewayIPv6": gateway(IpAddr::is_ipv6),
             "StaticRoutes": routes.collect::<Vec<_>>(),

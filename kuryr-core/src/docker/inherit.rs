@@ -25,7 +25,6 @@ use crate::{Error, Owner, Result};
 const EXISTING_PORT: &str = "kuryr.port.existing";
 const EXISTING_POOL: &str = "kuryr.subnetpool.existing";
 /// A `device_owner`, and the tag of a port that it created.
-const KURYR: &str = "compute:kuryr";
 
 /// Something unknown that Docker has removed. It is written down, since Docker says it once.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -127,7 +126,7 @@ impl Engine {
             let is_done = match leftover {
                 Leftover::Endpoint { id } => self.clear_inherited_port(&id).await.map(|()| true)?,
                 Leftover::Network { id, pools } => {
-                    match self.find_network(|it| it.id == id && !self.config.is_global).await? {
+                    match self.find_network(|it| it.id == id && !self.settings.is_global).await? {
                         Some(recovered) => self.remove(&recovered).await.map(|()| true)?,
                         None => self.clear_inherited_network(id, pools).await?,
                     }
@@ -167,14 +166,14 @@ impl Engine {
                 .await?;
             groups.retain(|group| group.name == exposed);
 
-            let is_its_own = has(KURYR) && !has(EXISTING_PORT);
+            let is_its_own = has(crate::DEVICE_OWNER) && !has(EXISTING_PORT);
             let mut change = PortUpdate::new();
             if !groups.is_empty() {
                 let own =
                     port.security_groups.iter().filter(|id| groups.iter().all(|it| it.id != **id));
                 change = change.security_groups(own.copied());
             }
-            if !is_its_own && port.device_owner == KURYR {
+            if !is_its_own && port.device_owner == crate::DEVICE_OWNER {
                 change = change.clear_host().device_owner("");
             }
             if !is_its_own && port.device_id == endpoint.as_str() {
@@ -254,7 +253,7 @@ impl Engine {
             return Ok(());
         }
         let is_its_own =
-            |prefix: &_| pool.name == format!("{}-{prefix}", self.config.inherited_pools);
+            |prefix: &_| pool.name == format!("{}-{prefix}", self.settings.inherited_pools);
         if pool.tags.iter().any(|tag| tag == EXISTING_POOL) {
             pools.remove_tag(id, EXISTING_POOL).await?;
         } else if pool.prefixes.iter().any(is_its_own) {

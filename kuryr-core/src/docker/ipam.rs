@@ -91,7 +91,7 @@ impl Engine {
         let address = placement.addresses(&lease.port).find(is_it);
         if address.is_none() {
             slot.pairing.withdraw(&lease.holder);
-            self.discard(&lease.holder).await?;
+            self.ports.discard(&lease.holder).await?;
         }
         let (port, family) = (lease.port.id, if is_v6 { "IPv6" } else { "IPv4" });
         address.ok_or_else(|| {
@@ -123,7 +123,7 @@ impl Engine {
         let amended = amended.await;
         if amended.is_err() {
             // Docker does not release the IPv4 address when the IPv6 request fails.
-            self.discard(&lease.holder).await?;
+            self.ports.discard(&lease.holder).await?;
         }
         amended
     }
@@ -148,7 +148,7 @@ impl Engine {
                 self.ports.release(&lease.holder).await?;
             } else if self.ports.check(&lease).await? != Presence::InUse {
                 // No DeleteEndpoint was seen, so only the kernel's word is taken for it.
-                self.discard(&lease.holder).await?;
+                self.ports.discard(&lease.holder).await?;
             }
         }
         Ok(())
@@ -162,12 +162,6 @@ impl Engine {
             holder::network(&it.holder).as_ref() == Some(&network.id) || it.is_unclaimed()
         });
         leases
-    }
-
-    /// Has a port deleted rather than pooled.
-    pub(super) async fn discard(&self, holder: &str) -> Result<()> {
-        self.ports.forbid_reuse(holder).await?;
-        self.ports.release(holder).await
     }
 }
 

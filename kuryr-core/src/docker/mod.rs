@@ -4,7 +4,6 @@
 //! server. The `docker-server` feature adds one for Docker's plugin socket.
 
 mod anchor;
-mod config;
 mod create;
 mod endpoints;
 mod existing;
@@ -24,6 +23,7 @@ mod remove;
 mod router;
 #[cfg(feature = "docker-server")]
 mod server;
+mod settings;
 mod swarm;
 mod tags;
 #[cfg(feature = "docker-tls")]
@@ -39,12 +39,12 @@ use serde_json::{Value, json};
 use tokio::sync::Notify;
 use tracing::{debug, warn};
 
-pub use self::config::Config;
 use self::network::Networks;
 use self::open_groups::OpenGroups;
 use self::pending::Pending;
 #[cfg(feature = "docker-server")]
 pub use self::server::Server;
+pub use self::settings::Settings;
 use crate::ports::Ports;
 use crate::source::MarkedPorts;
 use crate::{Error, Owner, Result};
@@ -59,7 +59,7 @@ struct Engine {
     cloud: Cloud,
     neutron: Neutron,
     ports: Ports,
-    config: Config,
+    settings: Settings,
     pending: Pending,
     networks: Networks,
     /// Marks what the engines of a cluster share: groups of open ports, and a swarm's addresses.
@@ -101,10 +101,10 @@ impl Driver {
     pub const MAX_BODY: usize = 4 << 20;
 
     /// Carries on from the journal of `ports`. This makes no request, so it works in an outage.
-    pub async fn open(cloud: &Cloud, ports: Ports, config: Config) -> Result<Self> {
+    pub async fn open(cloud: &Cloud, ports: Ports, settings: Settings) -> Result<Self> {
         let networks = Networks::load(ports.journal()).await?;
         let (cloud, neutron) = (cloud.clone(), cloud.neutron()?);
-        let shared_owner = Owner::cluster_wide(config.owner.cluster(), "docker")?;
+        let shared_owner = Owner::cluster_wide(settings.owner.cluster(), "docker")?;
         let engine = Engine {
             reserved: MarkedPorts::new(neutron.clone(), shared_owner.clone()),
             pending: Pending::default(),
@@ -113,7 +113,7 @@ impl Driver {
             cloud,
             neutron,
             ports,
-            config,
+            settings,
             networks,
             shared_owner,
         };
@@ -167,8 +167,8 @@ impl Driver {
                 Ok(json!({"RequiresMACAddress": false, "RequiresRequestReplay": false}))
             }
             "IpamDriver.GetDefaultAddressSpaces" => Ok(json!({
-                "LocalDefaultAddressSpace": it.config.local_address_space,
-                "GlobalDefaultAddressSpace": it.config.global_address_space,
+                "LocalDefaultAddressSpace": it.settings.local_address_space,
+                "GlobalDefaultAddressSpace": it.settings.global_address_space,
             })),
             "IpamDriver.RequestPool" => it.request_pool(read(body)?).await,
             "IpamDriver.ReleasePool" => it.release_pool(read(body)?).await.map(done),
@@ -176,7 +176,7 @@ impl Driver {
             "IpamDriver.ReleaseAddress" => it.release_address(read(body)?).await.map(done),
 
             "NetworkDriver.GetCapabilities" => {
-                let scope = if it.config.is_global { "global" } else { "local" };
+                let scope = if it.settings.is_global { "global" } else { "local" };
                 Ok(json!({"Scope": scope, "ConnectivityScope": "global", "GwAllocChecker": true}))
             }
             "NetworkDriver.GwAllocCheck" => create::check_gateways(&read(body)?),

@@ -284,7 +284,7 @@ impl Engine {
 
     /// In a swarm, every container comes with its address, so a pool would be of no use.
     pub(super) fn warm_up(&self, network: &Network) {
-        if let Some(placement) = network.placement().ok().filter(|_| !self.config.is_global) {
+        if let Some(placement) = network.placement().ok().filter(|_| !self.settings.is_global) {
             self.ports.keep_warm(&placement.spec);
         }
     }

@@ -74,7 +74,7 @@ impl Engine {
 
     async fn default_subnet_pool(&self, is_v6: bool) -> Result<Option<SubnetPool>> {
         let of_family = SubnetPoolFilter::new().ip_version(version(is_v6));
-        let name = self.config.default_pools[usize::from(is_v6)].as_str();
+        let name = self.settings.default_pools[usize::from(is_v6)].as_str();
         match lookup::one(self.neutron.subnet_pools(), of_family.clone(), name.into()).await {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 Ok(self.neutron.subnet_pools().list_all(&of_family.is_default(true)).await?.pop())
@@ -101,7 +101,7 @@ impl Engine {
         // Other projects' subnets may be out of sight, and those fill the lowest blocks first.
         let anywhere = ranges::any_address(&free).filter(|_| is_foreign);
         let starts = anywhere.into_iter().chain(free.iter().map(IpRange::start));
-        let length = pool.default_prefixlen.unwrap_or(if pool.ip_version == IpVersion::V6 {
+        let length = pool.default_prefix_len.unwrap_or(if pool.ip_version == IpVersion::V6 {
             64
         } else {
             24

@@ -30,7 +30,7 @@ impl Observed {
     pub(super) fn candidates(&self, is_v6: bool) -> Vec<&Subnet> {
         let of_family = |subnet: &&Subnet| subnet.cidr.addr().is_ipv6() == is_v6;
         let pool = self.subnet_pool(is_v6).map(|pool| pool.id);
-        let in_pool = |subnet: &&Subnet| pool.is_none() || subnet.subnetpool_id == pool;
+        let in_pool = |subnet: &&Subnet| pool.is_none() || subnet.subnet_pool_id == pool;
         match self.named.iter().find(of_family) {
             Some(named) => vec![named],
             None => self.subnets.iter().filter(of_family).filter(in_pool).collect(),

@@ -74,7 +74,7 @@ impl Engine {
     /// Docker calls this for the one endpoint that gives a container its default route.
     pub(super) async fn publish(&self, call: EndpointCall) -> Result<()> {
         let published = call.published()?;
-        let exposed = if self.config.open_exposed { call.exposed()? } else { Vec::new() };
+        let exposed = if self.settings.open_exposed { call.exposed()? } else { Vec::new() };
         if published.is_empty() && exposed.is_empty() {
             return Ok(());
         }

@@ -20,7 +20,7 @@ impl Engine {
         match self.find_network(|network| network.id == call.network_id).await {
             Ok(Some(slot)) => self.remove(&slot).await,
             // A swarm's network may be back on this engine before the removal is tried again.
-            Err(error) if self.config.is_global => Err(error),
+            Err(error) if self.settings.is_global => Err(error),
             // It is kuryr-libnetwork's, or is gone, or has an anchor that cannot be read yet.
             _ => {
                 self.clear_leftover(Leftover::Network { id: call.network_id, pools: Vec::new() })
@@ -87,7 +87,7 @@ impl Engine {
                 || (lease.is_unclaimed() && in_use.is_empty());
             // Docker removes no network that a running container is on, so this is only caution.
             if is_ours && self.ports.check(&lease).await? != Presence::InUse {
-                self.discard(&lease.holder).await?;
+                self.ports.discard(&lease.holder).await?;
             }
         }
         self.ports.drain(|spec| spec.network == id && !in_use.contains(spec)).await
@@ -173,7 +173,7 @@ impl Engine {
         if target.subnets.iter().any(|id| known.clone().all(|subnet| subnet.id != *id)) {
             let subnets =
                 self.neutron.subnets().list_all(&SubnetFilter::new().network(target.id)).await?;
-            let cluster = self.config.owner.cluster();
+            let cluster = self.settings.owner.cluster();
             let is_ours = |mark| Owner::from_mark(mark).is_some_and(|it| it.cluster() == cluster);
             if !subnets.iter().all(|subnet| is_ours(&subnet.description)) {
                 return Ok(true);

@@ -31,7 +31,7 @@ impl Engine {
     /// Asks the engine about a new network until it has shown it, and later now and then.
     async fn keep_consulting(&self) {
         let mut asked: HashMap<DockerId, (u32, Instant)> = HashMap::new();
-        while self.config.engine_socket.is_some() {
+        while self.settings.engine_socket.is_some() {
             for slot in self.due(&mut asked, |network| network.phase == Phase::Ready) {
                 report(self.consult_engine(&slot).await, "cannot act on the engine's answer");
             }

@@ -26,7 +26,7 @@ impl Engine {
     pub(super) async fn consult_engine(&self, slot: &Slot) -> Result<()> {
         let network = slot.get();
         let is_listed = network.kind == Kind::Local && network.phase == Phase::Ready;
-        let Some(socket) = self.config.engine_socket.as_ref().filter(|_| is_listed) else {
+        let Some(socket) = self.settings.engine_socket.as_ref().filter(|_| is_listed) else {
             return Ok(());
         };
         let was_seen = network.seen_at.as_ref() == Some(socket);

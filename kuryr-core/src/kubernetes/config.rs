@@ -48,7 +48,7 @@ pub struct Config {
     /// How often everything is compared with the cloud, although no object changed. 5 minutes.
     pub resync_every: Duration,
     /// How long the controllers wait for a leader that has fallen silent. 15 seconds.
-    pub lease: Duration,
+    pub leader_lease: Duration,
 }
 
 impl Config {
@@ -84,7 +84,7 @@ impl Config {
         if self.resync_every.is_zero() {
             return Err(Error::invalid("resync_every must be above zero"));
         }
-        if self.lease.is_zero() || self.lease > DAY {
+        if self.leader_lease.is_zero() || self.leader_lease > DAY {
             return Err(Error::invalid("the leader's lease must be above zero, and a day at most"));
         }
         Ok(())

@@ -35,9 +35,9 @@ impl Layout {
 
     async fn find(neutron: &Neutron, config: &Config) -> Result<Self> {
         let (pod_subnets, service_subnets, others) = tokio::try_join!(
-            subnets(neutron, &config.pod_subnets),
-            subnets(neutron, &config.service_subnets),
-            subnets(neutron, &config.allowed_subnets),
+            lookup::subnets(neutron, &config.pod_subnets),
+            lookup::subnets(neutron, &config.service_subnets),
+            lookup::subnets(neutron, &config.allowed_subnets),
         )?;
         let first = pod_subnets.first().ok_or_else(|| Error::invalid("no pod subnet is named"))?;
         if pod_subnets.iter().any(|subnet| subnet.network_id != first.network_id) {
@@ -88,14 +88,6 @@ impl Layout {
         let pools = self.namespace_pools.iter().flat_map(|pool| pool.prefixes.iter().copied());
         subnets.map(|subnet| subnet.cidr).chain(pools).collect()
     }
-}
-
-async fn subnets(neutron: &Neutron, names: &[String]) -> Result<Vec<Subnet>> {
-    let mut found = Vec::new();
-    for name in names {
-        found.push(lookup::subnet(neutron, None, name.as_str().into()).await?);
-    }
-    Ok(found)
 }
 
 async fn groups(

@@ -11,7 +11,7 @@
 //! let mut config = Config::new("prod", ["prod-pods"]);
 //! config.router = Some("prod".into());
 //! let (api, cloud) = (ApiServer::from_env().await?, Cloud::from_env().await?);
-//! Controller::new(api, cloud, config).await?.run(stop).await;
+//! Controller::connect(api, &cloud, config).await?.run(stop).await;
 //! # Ok(()) }
 //! ```
 //!

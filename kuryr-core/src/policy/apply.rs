@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::enforcer::Site;
 use super::observed::{HeldAddresses, HeldGroup, PREFIX};
 use super::plan::Step;
-use super::{Direction, Ledger, Observed, Plan, Problem, Remote, Report, Rule, Traffic};
+use super::{Direction, Ledger, Notice, Observed, Plan, Remote, Report, Rule, Traffic};
 use crate::{Error, ErrorKind, Result};
 
 /// One plan under way. `observed` follows each step that succeeds.
@@ -124,7 +124,7 @@ impl Round<'_> {
             };
             let group = self.plan.blueprint.groups.get(name);
             for policy in group.into_iter().flat_map(|it| &it.policies) {
-                self.report.problems.push(Problem::of_policy(policy, reason, message.clone()));
+                self.report.notices.push(Notice::of_policy(policy, reason, message.clone()));
             }
         }
         self.report.errors.push(error);

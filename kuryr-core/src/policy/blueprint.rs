@@ -10,7 +10,7 @@ use super::membership::{FROM_NODES, open_group};
 use super::remotes::Remotes;
 use super::rule::anywhere;
 use super::subject::{Numbering, Ports, Subject};
-use super::{Cluster, Direction, Membership, NetworkPolicy, Pod, Problem, Remote, Rule, Traffic};
+use super::{Direction, Membership, NetworkPolicy, Notice, Pod, Remote, Rule, Snapshot, Traffic};
 
 /// How a rule names many addresses.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,7 +30,7 @@ pub struct Blueprint {
     pub(super) pods: Vec<(Arc<Pod>, Membership)>,
     /// The addresses that some rule admits because of the pod that has them.
     pub(super) listed: Vec<IpNet>,
-    pub(super) problems: Vec<Problem>,
+    pub(super) notices: Vec<Notice>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -42,7 +42,7 @@ pub(super) struct Group {
 
 impl Blueprint {
     /// Translates. The time that it takes follows the size of the result.
-    pub fn new(cluster: &Cluster, peers: Peers) -> Self {
+    pub fn new(cluster: &Snapshot, peers: Peers) -> Self {
         let mut remotes = Remotes::new(cluster);
         let mut groups = shared_groups(cluster, &mut remotes);
         let mut memberships = vec![Membership::default(); remotes.pods.len()];
@@ -84,7 +84,7 @@ impl Blueprint {
                 .into_iter()
                 .map(|(name, it)| (name, it.prefixes))
                 .collect(),
-            problems: problems(cluster, &pods),
+            notices: notices(cluster, &pods),
             pods,
             listed,
         }
@@ -106,8 +106,8 @@ impl Blueprint {
     }
 
     /// What cannot be done as it is written.
-    pub fn problems(&self) -> &[Problem] {
-        &self.problems
+    pub fn notices(&self) -> &[Notice] {
+        &self.notices
     }
 }
 
@@ -116,7 +116,7 @@ fn identities<'a>(policies: impl Iterator<Item = &'a NetworkPolicy>) -> Vec<Iden
 }
 
 /// The groups that belong to no one policy. Each exists only while some policy can call for it.
-fn shared_groups(cluster: &Cluster, remotes: &mut Remotes<'_>) -> BTreeMap<Arc<str>, Group> {
+fn shared_groups(cluster: &Snapshot, remotes: &mut Remotes<'_>) -> BTreeMap<Arc<str>, Group> {
     let isolating = |direction, wanted| {
         let has = |it: &NetworkPolicy| it.subjects.iter().any(|it| it.direction == direction);
         identities(cluster.policies.iter().map(|it| &**it).filter(|it| has(it) == wanted))
@@ -175,10 +175,10 @@ fn spell_out(rule: &Rule, remotes: &Remotes<'_>) -> Vec<Rule> {
     of_family.map(|&prefix| Rule::on_prefix(rule.direction, prefix, rule.traffic)).collect()
 }
 
-fn problems(cluster: &Cluster, pods: &[(Arc<Pod>, Membership)]) -> Vec<Problem> {
+fn notices(cluster: &Snapshot, pods: &[(Arc<Pod>, Membership)]) -> Vec<Notice> {
     let flaws = cluster.policies.iter().flat_map(|policy| {
         policy.flaws.iter().map(|flaw| {
-            Problem::of_policy(
+            Notice::of_policy(
                 &policy.id,
                 "InvalidPolicy",
                 format!("{flaw}; that part allows nothing"),
@@ -187,7 +187,7 @@ fn problems(cluster: &Cluster, pods: &[(Arc<Pod>, Membership)]) -> Vec<Problem> 
     });
     let refused = pods.iter().filter(|(pod, groups)| pod.names_own_groups && groups.is_selected());
     let refused =
-        refused.map(|(pod, _)| Problem::of_pod(&pod.id, "GroupsRefused", OWN_GROUPS.into()));
+        refused.map(|(pod, _)| Notice::of_pod(&pod.id, "GroupsRefused", OWN_GROUPS.into()));
     flaws.chain(refused).collect()
 }
 

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::apply::Round;
 use super::observed::{HeldPort, PREFIX, PortGroups};
-use super::{Blueprint, Cluster, LedgerStore, Membership, Observed, Peers, Plan, Problem, Report};
+use super::{Blueprint, LedgerStore, Membership, Notice, Observed, Peers, Plan, Report, Snapshot};
 use crate::{Owner, Result, backoff};
 
 /// The one writer of a cluster's policy groups, their rules and their address groups.
@@ -93,7 +93,7 @@ impl Enforcer {
     }
 
     /// What a round would do now. This only reads.
-    pub async fn plan(&mut self, cluster: &Cluster) -> Result<Plan> {
+    pub async fn plan(&mut self, cluster: &Snapshot) -> Result<Plan> {
         let peers = match self.peers {
             Some(peers) => peers,
             None => *self.peers.insert(self.site.peers().await?),
@@ -109,7 +109,7 @@ impl Enforcer {
     }
 
     /// One round. Call it whenever the cluster changes, and when its report says so.
-    pub async fn reconcile(&mut self, cluster: &Cluster) -> Report {
+    pub async fn reconcile(&mut self, cluster: &Snapshot) -> Report {
         let mut report = match self.plan(cluster).await {
             Ok(plan) => self.apply(&plan).await,
             Err(error) => {
@@ -129,7 +129,7 @@ impl Enforcer {
             tracing::debug!(%plan, "enforcing network policies");
         }
         let mut observed = self.observed.take().unwrap_or_default();
-        let report = Report { problems: plan.blueprint.problems.clone(), ..Report::default() };
+        let report = Report { notices: plan.blueprint.notices.clone(), ..Report::default() };
         let doomed: HashSet<_> =
             plan.doomed_groups().filter_map(|name| Some(observed.groups.get(name)?.id)).collect();
         self.vacant.retain(|id, _| doomed.contains(id));
@@ -141,7 +141,7 @@ impl Enforcer {
             if port.and_then(|it| it.groups.as_ref()).is_some_and(|it| it.exceed(wanted)) {
                 let message =
                     "the pod's node has not applied its NetworkPolicies: is kuryr-node running?";
-                report.problems.push(Problem::of_pod(&pod.id, "NodeIsLate", message.into()));
+                report.notices.push(Notice::of_pod(&pod.id, "NodeIsLate", message.into()));
             }
         }
         let is_done = report.errors.is_empty()

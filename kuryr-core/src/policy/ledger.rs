@@ -17,7 +17,7 @@ use crate::{Error, ErrorKind, Result};
 const VERSION: u32 = 1;
 
 /// All that a node needs to give its ports their groups, with no request to Neutron.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Ledger {
     /// The groups that ports may join, by name.
     pub(super) ready: BTreeMap<String, SecurityGroupId>,
@@ -60,17 +60,32 @@ struct Versioned<T> {
     ledger: T,
 }
 
+/// Apart from [`Ledger`], so that it cannot be stored without its version.
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    ready: BTreeMap<String, SecurityGroupId>,
+    unready: BTreeMap<String, SecurityGroupId>,
+    listed: Vec<IpNet>,
+    permits: BTreeMap<String, String>,
+}
+
 impl Ledger {
     /// The ledger as versioned JSON.
     pub fn to_json(&self) -> String {
-        serde_json::json!(Versioned { version: VERSION, ledger: self }).to_string()
+        let Self { ready, unready, listed, permits } = self.clone();
+        let ledger = Stored { ready, unready, listed, permits };
+        serde_json::json!(Versioned { version: VERSION, ledger }).to_string()
     }
 
     /// Reads what [`to_json`](Self::to_json) wrote.
     pub fn from_json(text: &str) -> Result<Self> {
         let unreadable = |error| Error::invalid("the policy ledger is unreadable").caused_by(error);
         match serde_json::from_str::<Versioned<serde_json::Value>>(text).map_err(unreadable)? {
-            Versioned { version: VERSION, ledger } => Self::deserialize(ledger).map_err(unreadable),
+            Versioned { version: VERSION, ledger } => {
+                let Stored { ready, unready, listed, permits } =
+                    Stored::deserialize(ledger).map_err(unreadable)?;
+                Ok(Self { ready, unready, listed, permits })
+            }
             Versioned { version, .. } => Err(Error::invalid(format!(
                 "the policy ledger has version {version}, and this program reads {VERSION}"
             ))),

@@ -16,7 +16,7 @@ use crate::{Error, Result};
 /// Everything that decides who may talk to whom.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
-pub struct Cluster {
+pub struct Snapshot {
     /// A pod whose namespace is missing here matches only the empty `namespaceSelector`.
     pub namespaces: Vec<Arc<Namespace>>,
     /// Every pod. Those on the host's network and those that have finished are ignored.
@@ -66,7 +66,7 @@ pub struct Pod {
 
 /// A NetworkPolicy of networking.k8s.io/v1. Deserialize it from Kubernetes' JSON.
 ///
-/// A part that makes no sense allows nothing, and becomes a [`Problem`](super::Problem).
+/// A part that makes no sense allows nothing, and becomes a [`Notice`](super::Notice).
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
 #[serde(from = "Manifest<RawSpec>")]
 pub struct NetworkPolicy {
@@ -82,7 +82,7 @@ pub(super) struct Identity {
     pub uid: String,
 }
 
-impl Cluster {
+impl Snapshot {
     /// Adds a manifest if it is a Namespace, Pod, Node or NetworkPolicy, and says whether it was.
     pub fn add(&mut self, manifest: &Value) -> Result<bool> {
         let kind = manifest["kind"].as_str().unwrap_or_default();

@@ -72,3 +72,9 @@ impl Membership {
         digest(&crate::join(self.groups(), "\n"))
     }
 }
+
+/// Nodes and a controller of different releases must agree on it.
+#[test]
+fn a_permits_digest_is_as_in_version_1() {
+    assert_eq!(digest("ingress from nodes\negress open"), "7b540423dbbd3fa20c8e7cea9c0935fc");
+}

@@ -1,7 +1,7 @@
 //! Kubernetes' NetworkPolicy, enforced by security groups.
 //!
 //! ```text
-//! Cluster -> Blueprint -> Plan -> Enforcer -> Neutron's groups, rules and address groups
+//! Snapshot -> Blueprint -> Plan -> Enforcer -> Neutron's groups, rules and address groups
 //!                                     |
 //!                                  Ledger -> each node, with a Membership -> its own ports
 //! ```
@@ -9,10 +9,10 @@
 //! Planning is pure, so it needs neither a cluster nor a cloud:
 //!
 //! ```
-//! use kuryr_core::policy::{Blueprint, Cluster, Observed, Peers, Plan};
+//! use kuryr_core::policy::{Blueprint, Peers, Snapshot};
 //! use serde_json::json;
 //!
-//! let mut cluster = Cluster::default();
+//! let mut cluster = Snapshot::default();
 //! cluster.add(&json!({
 //!     "kind": "NetworkPolicy",
 //!     "metadata": {"namespace": "shop", "name": "db"},
@@ -21,7 +21,7 @@
 //!         "ingress": [{"from": [{"podSelector": {}}], "ports": [{"port": 5432}]}],
 //!     },
 //! }))?;
-//! let plan = Plan::new(Blueprint::new(&cluster, Peers::AddressGroups), &Observed::default());
+//! let plan = Blueprint::new(&cluster, Peers::AddressGroups).plan();
 //! assert!(plan.to_string().contains("ingress IPv4 tcp 5432 from [pods shop *]"));
 //! # Ok::<(), kuryr_core::Error>(())
 //! ```
@@ -51,9 +51,9 @@ mod subject;
 pub use self::blueprint::{Blueprint, Peers};
 pub use self::enforcer::Enforcer;
 pub use self::ledger::{Ledger, LedgerStore, Move};
-pub use self::manifest::{Cluster, Namespace, NetworkPolicy, Pod, ServicePort};
+pub use self::manifest::{Namespace, NetworkPolicy, Pod, ServicePort, Snapshot};
 pub use self::membership::Membership;
-pub use self::observed::Observed;
+use self::observed::Observed;
 pub use self::plan::Plan;
-pub use self::report::{Problem, Report};
+pub use self::report::{Notice, Report};
 pub use self::rule::{Direction, Protocol, Remote, Rule, Traffic};

@@ -17,7 +17,7 @@ pub(super) const PREFIX: &str = "policy ";
 
 /// The groups, address groups and ports as they were last seen. The default is an empty cloud.
 #[derive(Debug, Clone, Default)]
-pub struct Observed {
+pub(super) struct Observed {
     pub(super) groups: BTreeMap<Arc<str>, HeldGroup>,
     pub(super) address_groups: BTreeMap<Arc<str>, HeldAddresses>,
     /// By the pod's UID.

@@ -44,9 +44,16 @@ pub(super) enum Step {
     DeleteGroup(Arc<str>),
 }
 
+impl Blueprint {
+    /// The steps that would build it in an empty cloud. [`Enforcer::plan`](super::Enforcer::plan)
+    /// compares it with a real one.
+    pub fn plan(self) -> Plan {
+        Plan::new(self, &Observed::default())
+    }
+}
+
 impl Plan {
-    /// Compares. With `Observed::default()` it shows all that the policies need.
-    pub fn new(blueprint: Blueprint, observed: &Observed) -> Self {
+    pub(super) fn new(blueprint: Blueprint, observed: &Observed) -> Self {
         let mut steps = Steps::default();
         let (mut awaited, mut permits, mut on_ports) =
             (Vec::new(), BTreeMap::new(), BTreeSet::new());
@@ -223,6 +230,6 @@ impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.steps().try_for_each(|step| step.print(&self.blueprint, f))?;
         self.awaited.iter().try_for_each(|pod| writeln!(f, "? waiting for the node of {pod}"))?;
-        self.blueprint.problems.iter().try_for_each(|problem| writeln!(f, "! {problem}"))
+        self.blueprint.notices.iter().try_for_each(|notice| writeln!(f, "! {notice}"))
     }
 }

@@ -8,7 +8,7 @@ use neutron_types::IpNet;
 
 use super::selector::{Index, Selector, fit, word};
 use super::subject::{Peer, Ports, Scope};
-use super::{Cluster, Direction, Pod, Protocol, Remote, Rule, ServicePort, Traffic};
+use super::{Direction, Pod, Protocol, Remote, Rule, ServicePort, Snapshot, Traffic};
 
 #[derive(Debug, Default)]
 pub(super) struct AddressSet {
@@ -25,7 +25,7 @@ type ByAddress<'a> = BTreeMap<IpAddr, Vec<&'a ServicePort>>;
 
 /// Turns grants into rules, and gathers the address groups that they name. Each is worked out once.
 pub(super) struct Remotes<'a> {
-    cluster: &'a Cluster,
+    cluster: &'a Snapshot,
     pub pods: Vec<&'a Pod>,
     everywhere: Index<'a>,
     by_namespace: HashMap<&'a str, Index<'a>>,
@@ -42,7 +42,7 @@ pub(super) struct Remotes<'a> {
 }
 
 impl<'a> Remotes<'a> {
-    pub(super) fn new(cluster: &'a Cluster) -> Self {
+    pub(super) fn new(cluster: &'a Snapshot) -> Self {
         let pods: Vec<&Pod> =
             cluster.pods.iter().map(|it| &**it).filter(|it| it.is_networked).collect();
         let (mut everywhere, mut namespaces) = (Index::default(), Index::default());

@@ -11,7 +11,7 @@ use crate::Error;
 #[non_exhaustive]
 pub struct Report {
     /// What the authors of policies and pods should be told.
-    pub problems: Vec<Problem>,
+    pub notices: Vec<Notice>,
     /// Every step that failed.
     pub errors: Vec<Error>,
     /// When to have another round even if nothing changes. `None` once all is as wanted.
@@ -19,9 +19,9 @@ pub struct Report {
 }
 
 /// Something wrong with one object, in the shape of a Kubernetes Event.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, serde::Serialize)]
 #[non_exhaustive]
-pub struct Problem {
+pub struct Notice {
     /// `NetworkPolicy` or `Pod`.
     pub kind: &'static str,
     /// The object's namespace.
@@ -36,7 +36,7 @@ pub struct Problem {
     pub message: String,
 }
 
-impl Problem {
+impl Notice {
     pub(super) fn of_policy(id: &Identity, reason: &'static str, message: String) -> Self {
         let Identity { namespace, name, uid } = id.clone();
         Self { kind: "NetworkPolicy", namespace, name, uid, reason, message }
@@ -47,7 +47,7 @@ impl Problem {
     }
 }
 
-impl fmt::Display for Problem {
+impl fmt::Display for Notice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}/{}: {}", self.kind, self.namespace, self.name, self.message)
     }

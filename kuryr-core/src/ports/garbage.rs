@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use neutron_client::Neutron;
 use neutron_client::neutron::NetworkFilter;
-use serde::Serialize;
 use tokio::time::timeout;
 use vif_binding::Presence;
 
@@ -17,7 +16,7 @@ use crate::{Error, Result};
 const PROBE_WITHIN: Duration = Duration::from_secs(3);
 
 /// A port of this daemon's that no workload and no pool needs.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Garbage {
     /// The port.
@@ -29,8 +28,7 @@ pub struct Garbage {
 }
 
 /// Why a port is [`Garbage`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Reason {
     /// Its link is gone, or has been outside every workload for some time.

@@ -22,7 +22,6 @@ mod worker;
 use std::sync::Arc;
 use std::task::Poll;
 
-use serde::Serialize;
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, timeout};
 use vif_binding::{Binder, Plugged, Presence};
@@ -49,7 +48,7 @@ const UNCLAIMED: &str = "unclaimed/";
 pub struct Ports(Arc<Shared>);
 
 /// A port that carries traffic, as it was when its holder asked.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Lease {
     /// The name under which it is held.
@@ -70,7 +69,7 @@ impl Lease {
 }
 
 /// How full one warm pool is.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct PoolStatus {
     /// What its ports are.
@@ -192,6 +191,11 @@ impl Ports {
     /// address that the next workload must not inherit.
     pub async fn forbid_reuse(&self, holder: &str) -> Result<()> {
         self.with_held(holder, Table::distrust).await
+    }
+
+    /// Ends `holder`'s lease, and has its port deleted rather than pooled.
+    pub(crate) async fn discard(&self, holder: &str) -> Result<()> {
+        self.with_held(holder, |table, name| table.assign(name, Role::Doomed)).await
     }
 
     async fn with_held(&self, holder: &str, edit: impl FnOnce(&mut Table, &str)) -> Result<()> {

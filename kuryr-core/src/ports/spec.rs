@@ -188,7 +188,7 @@ impl PortSpec {
 
 impl AddressSpec {
     /// Any address from the first of `supplies` that has one left.
-    pub fn any(supplies: impl IntoIterator<Item = Supply>) -> Self {
+    pub(crate) fn any(supplies: impl IntoIterator<Item = Supply>) -> Self {
         Self { supplies: supplies.into_iter().collect(), exactly: None }
     }
 

@@ -87,7 +87,7 @@ struct Objects {
 
 impl Definition {
     /// The annotation that asks for health monitors. Only then do a Service's pods matter.
-    pub const MONITOR_ANNOTATION: &str = "kuryr/health-monitor";
+    pub(crate) const MONITOR_ANNOTATION: &str = "kuryr/health-monitor";
 
     /// The Services in a file that `kubectl apply` would take: YAML documents, JSON, or a `List`.
     pub fn read(file: &[u8]) -> Result<Vec<Self>> {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use neutron_client::api::Query;
-use neutron_client::neutron::{PortFilter, Subnet, SubnetFilter};
+use neutron_client::neutron::{PortFilter, Router, Subnet, SubnetFilter};
 use neutron_client::{Cloud, Neutron};
 use neutron_types::{IpNet, IpRange, NetworkId, ProjectId, SubnetId};
 use serde::{Serialize, Serializer};
@@ -83,8 +83,8 @@ impl Layout {
 
     pub(super) async fn survey(cloud: &Cloud, settings: &Settings) -> Result<Self> {
         let neutron = cloud.neutron()?;
-        let service = subnets(&neutron, &settings.service_subnets).await?;
-        let allowed = subnets(&neutron, &settings.allowed_subnets).await?;
+        let service = lookup::subnets(&neutron, &settings.service_subnets).await?;
+        let allowed = lookup::subnets(&neutron, &settings.allowed_subnets).await?;
         for range in &settings.service_ranges {
             check_range(*range, &service)?;
         }
@@ -120,11 +120,7 @@ impl Layout {
         neutron: &Neutron,
         settings: &Settings,
     ) -> Result<()> {
-        let interfaces = PortFilter::new().device_owners([
-            "network:router_interface",
-            "network:router_interface_distributed",
-            "network:ha_router_replicated_interface",
-        ]);
+        let interfaces = PortFilter::new().device_owners(Router::INTERFACE_OWNERS.iter().copied());
         let (mut found, mut gateway, ports) = (Vec::new(), None, neutron.ports());
         for homes in [&self.service_subnets, &self.allowed_subnets] {
             let mut networks: BTreeSet<_> = homes.iter().map(|it| it.network).collect();
@@ -147,14 +143,6 @@ impl Layout {
         }
         Ok(())
     }
-}
-
-async fn subnets(neutron: &Neutron, names: &[String]) -> Result<Vec<Subnet>> {
-    let mut found = Vec::new();
-    for name in names {
-        found.push(lookup::subnet(neutron, None, name.as_str().into()).await?);
-    }
-    Ok(found)
 }
 
 /// Kubernetes and Neutron both hand out addresses of a service subnet, and must never pick the same.

@@ -11,7 +11,7 @@ use serde::{Serialize, Serializer};
 use super::holds::Holds;
 use super::monitor::Monitor;
 use super::wanted::{Balancer, Listener};
-use super::{Notice, Wanted};
+use super::{Notice, ServiceName, Wanted};
 use crate::join;
 
 /// The steps from what a Service has to what it should have.
@@ -145,12 +145,13 @@ impl Serialize for Plan {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         #[derive(Serialize)]
         struct Fields<'a> {
-            #[serde(flatten)]
-            wanted: &'a Wanted,
+            service: &'a ServiceName,
+            load_balancers: &'a [Balancer],
             steps: Vec<String>,
             notices: &'a [Notice],
         }
-        Fields { wanted: &self.wanted, steps: self.lines(), notices: &self.notices }
+        let Wanted { service, balancers, .. } = &self.wanted;
+        Fields { service, load_balancers: balancers, steps: self.lines(), notices: &self.notices }
             .serialize(serializer)
     }
 }

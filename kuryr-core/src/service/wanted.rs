@@ -14,15 +14,12 @@ use super::{Definition, Layout, Notice, Provider, ServiceName, exposure};
 use crate::join;
 
 /// The load balancers that a Service should have. Equal values need the same of the cloud.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Wanted {
     pub(super) service: ServiceName,
-    #[serde(rename = "load_balancers")]
     pub(super) balancers: Vec<Balancer>,
     /// Whether a floating IP that we made stays the Service's while it leads nowhere.
-    #[serde(skip)]
     pub(super) keeps_floating_ip: bool,
-    #[serde(skip)]
     pub(super) notices: BTreeSet<Notice>,
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use kuryr_core::ErrorKind;
-use kuryr_core::placement::{Placement, Resolver, StaticResolver};
+use kuryr_core::placement::Placement;
 use kuryr_core::ports::Ports;
 use kuryr_core::source::HostPorts;
 use kuryr_core::vif_binding::Presence;
@@ -44,8 +44,8 @@ async fn a_port_on_a_shared_network_is_in_our_own_project() {
         .admin
         .update("networks", subnet["network_id"].as_str().unwrap(), json!({"shared": true}))
         .unwrap();
-    let resolver = StaticResolver::new(world.cloud.neutron().unwrap(), [id(&subnet)]);
-    let placement = resolver.resolve("any workload").await.unwrap();
+    let placement =
+        Placement::look_up(&world.cloud.neutron().unwrap(), &[id(&subnet)]).await.unwrap();
 
     let lease = world.start(warm(0)).await.acquire("a", &placement.spec).await.unwrap();
     assert_eq!(lease.port.project.unwrap().as_str(), world.admin.project_id());

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use neutron_client::{Cloud, CloudBuilder};
 
-use super::{Binding, Location, NeutronHelper, Options, Placement, SwitchPort, VnicType};
+use super::{Binding, Location, NeutronHelper, Placement, Settings, SwitchPort, VnicType};
 use crate::config::ini::{Entry, Error, Section};
 use crate::config::{PluginContext, Registry, section_named, values};
 use crate::{Label, Mode, Networking, Segmentation};
@@ -66,7 +66,7 @@ impl Registry {
         self
     }
 
-    /// The [cluster](Options::cluster) of the Neutron plugins.
+    /// The [cluster](Settings::cluster) of the Neutron plugins.
     #[must_use]
     pub fn cluster(mut self, cluster: impl Into<String>) -> Self {
         self.neutron.cluster = Some(cluster.into());
@@ -95,7 +95,7 @@ fn build(context: &PluginContext<'_>, class: Class) -> Result<Networking, Error>
         keys.iter().filter_map(|key| section.get(key)).for_each(|it| context.warn(it.error(why)));
     };
     let defaults = context.neutron;
-    let mut options = Options::new().ip_versions(&values::ip_versions(section)?);
+    let mut options = Settings { ip_versions: values::ip_versions(section)?, ..Settings::new() };
     options.cluster = defaults.cluster.clone().unwrap_or(options.cluster);
     options.physical_network = line(PHYSICAL_NETWORK)?;
     options.port_security =

@@ -13,7 +13,7 @@ use super::describe::Described;
 use super::mark::{self, PortMark};
 use super::ports::{DEVICE_OWNER, OwnPort};
 use super::target::Target;
-use super::{Options, Placement, failed};
+use super::{Placement, Settings, failed};
 use crate::error::check_name;
 use crate::{Error, ErrorKind, Label, Leases, Request, Result, SubnetId};
 
@@ -25,7 +25,7 @@ pub(super) struct Manager {
     cloud: OnceCell<Cloud>,
     pub(super) leases: Leases,
     placement: Placement,
-    options: Options,
+    options: Settings,
     managed: bool,
 }
 
@@ -35,7 +35,7 @@ pub(super) struct Session<'a> {
     pub(super) neutron: Neutron,
     pub(super) backend: &'a str,
     pub(super) placement: &'a Placement,
-    pub(super) options: &'a Options,
+    pub(super) options: &'a Settings,
     pub(super) managed: bool,
 }
 
@@ -44,7 +44,7 @@ impl Manager {
         credentials: Credentials,
         leases: Leases,
         placement: Placement,
-        options: Options,
+        options: Settings,
         managed: bool,
     ) -> Result<Self> {
         check_name("a cluster", &options.cluster)?;

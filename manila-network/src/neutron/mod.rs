@@ -2,14 +2,14 @@
 //!
 //! ```no_run
 //! # use std::sync::Arc;
-//! use manila_network::neutron::{Cloud, NeutronHelper, Options, Placement};
+//! use manila_network::neutron::{Cloud, NeutronHelper, Settings, Placement};
 //! use manila_network::{Helper, Leases, Request, ShareNetwork, SubnetId, SubnetPool};
 //!
 //! # async fn example(tenant_subnet: SubnetId) -> Result<(), Box<dyn std::error::Error>> {
 //! # let store = Arc::new(manila_network::store::MemoryStore::new());
 //! let placement = Placement::ServiceNetwork(SubnetPool::new("10.254.0.0/16".parse()?, 28)?);
 //! let (cloud, leases) = (Cloud::from_env().await?, Leases::new(store, "filer")?);
-//! let helper = NeutronHelper::managed(cloud, leases, placement, Options::new())?;
+//! let helper = NeutronHelper::managed(cloud, leases, placement, Settings::new())?;
 //!
 //! let share_network = ShareNetwork::new("web").subnet(tenant_subnet);
 //! let allocation = helper.allocate(&Request::new("s1").share_network(share_network)).await?;
@@ -38,8 +38,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 pub use neutron_client::Cloud;
-pub use neutron_client::neutron::VnicType;
-pub use options::{Binding, Location, Options, Placement, SwitchPort};
+pub use neutron_client::neutron::{IpVersion, VnicType};
+pub use options::{Binding, Location, Placement, Settings, SwitchPort};
 
 use self::config::Credentials;
 use self::manager::Manager;
@@ -61,7 +61,7 @@ impl NeutronHelper<Flat> {
         cloud: Cloud,
         leases: Leases,
         location: Location,
-        options: Options,
+        options: Settings,
     ) -> Result<Self> {
         Self::new(Credentials::Cloud(cloud), leases, Placement::Configured(location), options)
     }
@@ -73,7 +73,7 @@ impl NeutronHelper<Managed> {
         cloud: Cloud,
         leases: Leases,
         placement: Placement,
-        options: Options,
+        options: Settings,
     ) -> Result<Self> {
         Self::new(Credentials::Cloud(cloud), leases, placement, options)
     }
@@ -84,7 +84,7 @@ impl<M: ServerMode> NeutronHelper<M> {
         credentials: Credentials,
         leases: Leases,
         placement: Placement,
-        options: Options,
+        options: Settings,
     ) -> Result<Self> {
         let managed = M::MODE == Mode::ManagedMultiSvm;
         let manager = Manager::new(credentials, leases, placement, options, managed)?;

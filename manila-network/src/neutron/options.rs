@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::VnicType;
+use super::{IpVersion, VnicType};
 use crate::{Segmentation, SubnetPool};
 
 /// Where a managed helper puts share servers.
@@ -47,7 +47,7 @@ impl Location {
 /// What a [`NeutronHelper`](super::NeutronHelper) can do without being told.
 #[derive(Debug, Clone)]
 #[must_use]
-pub struct Options {
+pub struct Settings {
     pub(super) cluster: String,
     pub(super) physical_network: Option<String>,
     pub(super) service_segmentation: Option<Segmentation>,
@@ -58,7 +58,7 @@ pub struct Options {
     pub(super) flat_is_assumed: bool,
 }
 
-impl Options {
+impl Settings {
     /// Unbound ports of either IP version, in the cluster `default`.
     pub fn new() -> Self {
         Self {
@@ -94,9 +94,9 @@ impl Options {
         Self { port_security: Some(enabled), ..self }
     }
 
-    /// The IP versions, 4 and 6, whose subnets may be used.
-    pub fn ip_versions(self, versions: &[u8]) -> Self {
-        Self { ip_versions: versions.to_vec(), ..self }
+    /// Uses only the subnets of one IP version.
+    pub fn only(self, version: IpVersion) -> Self {
+        Self { ip_versions: vec![if version == IpVersion::V6 { 6 } else { 4 }], ..self }
     }
 
     /// Binds every port to a host.
@@ -105,7 +105,7 @@ impl Options {
     }
 }
 
-impl Default for Options {
+impl Default for Settings {
     fn default() -> Self {
         Self::new()
     }

@@ -13,12 +13,6 @@ use crate::{
     SubnetPool,
 };
 
-const ROUTER_INTERFACES: [&str; 3] = [
-    "network:router_interface",
-    "network:router_interface_distributed",
-    "network:ha_router_replicated_interface",
-];
-
 pub(super) enum Target {
     Subnet(Site),
     Router(Router),
@@ -170,7 +164,8 @@ impl Session<'_> {
 
     /// The router that the subnet's hosts send to.
     async fn router_of(&self, subnet: &Subnet) -> Result<RouterId> {
-        let filter = PortFilter::new().network(subnet.network_id).device_owners(ROUTER_INTERFACES);
+        let owners = neutron_client::neutron::Router::INTERFACE_OWNERS.iter().copied();
+        let filter = PortFilter::new().network(subnet.network_id).device_owners(owners);
         let interfaces = self.neutron.ports().list_all(&filter).await.map_err(failed)?;
         let mut gateways = interfaces.iter().filter(|it| {
             it.fixed_ips

@@ -101,12 +101,12 @@ pub enum Caller {
 
 impl Caller {
     /// Whether the caller may see and use `network`.
-    pub fn sees(&self, network: &ShareNetwork) -> bool {
+    fn sees(&self, network: &ShareNetwork) -> bool {
         network.public || self.may_change(network)
     }
 
     /// Whether the caller may change or delete `network`.
-    pub fn may_change(&self, network: &ShareNetwork) -> bool {
+    fn may_change(&self, network: &ShareNetwork) -> bool {
         match self {
             Self::Admin => true,
             Self::Project(project) => !network.public && network.project.as_ref() == Some(project),

@@ -139,7 +139,7 @@ async fn the_helper_conforms_on_a_service_network() {
         Cloud::named("admin").await.unwrap(),
         Leases::new(memory(), "b").unwrap(),
         neutron::Placement::ServiceNetwork(pool),
-        neutron::Options::new().cluster(&tenant.cluster),
+        neutron::Settings::new().cluster(&tenant.cluster),
     )
     .unwrap();
     Suite::new(&helper, 5).share_network(tenant.on(&tenant.subnet)).run().await.unwrap();

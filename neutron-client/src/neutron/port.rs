@@ -41,7 +41,7 @@ model! {
         /// What it may send from, beside its own addresses.
         allowed_address_pairs: Vec<AddressPair>,
         /// What DHCP tells it, beside the subnet's settings.
-        extra_dhcp_opts: Vec<DhcpOption>,
+        dhcp_options as "extra_dhcp_opts": Vec<DhcpOption>,
         /// The host that it is bound to. Empty if unbound; hidden from members.
         host_id as "binding:host_id": Option<String>,
         /// How the host must plug it. Hidden from members.
@@ -129,7 +129,7 @@ model! {
         /// The port.
         port_id: PortId,
         /// How its frames are marked, such as `vlan`.
-        segmentation_type: String,
+        segmentation_type: super::SegmentationType,
         /// Its VLAN id on the trunk.
         segmentation_id: Option<u32>,
         /// The port's Ethernet address.

@@ -79,6 +79,15 @@ resource! {
     get, list(RouterFilter), create(RouterCreate), update(RouterUpdate), delete, tags, revisions
 }
 
+impl Router {
+    /// The `device_owner`s of the ports that connect a router to subnets.
+    pub const INTERFACE_OWNERS: &[&str] = &[
+        "network:router_interface",
+        "network:router_interface_distributed",
+        "network:ha_router_replicated_interface",
+    ];
+}
+
 impl Neutron {
     /// Routers.
     pub fn routers(&self) -> Api<Router> {
@@ -87,15 +96,13 @@ impl Neutron {
 
     /// The ports by which `router` is connected to subnets.
     pub async fn router_ports(&self, router: RouterId) -> Result<Vec<Port>> {
-        const OWNERS: [&str; 3] = [
-            "network:router_interface",
-            "network:router_interface_distributed",
-            "network:ha_router_replicated_interface",
-        ];
-        let filter = PortFilter::new().device_id(router.as_str()).device_owners(OWNERS);
+        let filter = PortFilter::new()
+            .device_id(router.as_str())
+            .device_owners(Router::INTERFACE_OWNERS.iter().copied());
         let mut ports = self.ports().list_all(&filter).await?;
         ports.retain(|port| {
-            port.device_id == router.as_str() && OWNERS.contains(&&*port.device_owner)
+            port.device_id == router.as_str()
+                && Router::INTERFACE_OWNERS.contains(&&*port.device_owner)
         });
         Ok(ports)
     }

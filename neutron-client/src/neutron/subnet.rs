@@ -41,7 +41,7 @@ model! {
         /// What Neutron's routers advertise on it.
         ipv6_ra_mode: Option<Ipv6Mode>,
         /// The pool that it was cut from. It is `prefix_delegation` for a delegated prefix.
-        subnetpool_id: Option<SubnetPoolId>,
+        subnet_pool_id as "subnetpool_id": Option<SubnetPoolId>,
         /// The segment that it is on, in a routed network.
         segment_id: Option<SegmentId>,
         /// The device owners that it is reserved for. Empty means any.

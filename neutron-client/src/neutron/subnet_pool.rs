@@ -18,11 +18,11 @@ model! {
         /// The family of its prefixes.
         ip_version: IpVersion,
         /// The prefix length of a subnet that asks for none.
-        default_prefixlen: Option<u8>,
+        default_prefix_len as "default_prefixlen": Option<u8>,
         /// The prefix length of the largest subnet.
-        min_prefixlen: Option<u8>,
+        min_prefix_len as "min_prefixlen": Option<u8>,
         /// The prefix length of the smallest subnet.
-        max_prefixlen: Option<u8>,
+        max_prefix_len as "max_prefixlen": Option<u8>,
         /// How much one project may take: addresses for IPv4, /64 blocks for IPv6.
         default_quota: Option<i64>,
         /// Whether it is the cloud's default for its family.

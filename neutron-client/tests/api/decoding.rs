@@ -50,7 +50,7 @@ fn numbers_booleans_and_nothing_are_read_however_they_are_written() {
     assert_eq!((port.revision_number, port.admin_state_up), (Some(2), false));
     assert_eq!((port.name.as_str(), port.description.as_str()), ("42", ""));
     assert_eq!((port.qos_policy_id, port.project_id, port.tags.len()), (None, None, 0));
-    assert_eq!(port.extra_dhcp_opts, [DhcpOption::new(IpVersion::V6, "mtu", "1400")]);
+    assert_eq!(port.dhcp_options, [DhcpOption::new(IpVersion::V6, "mtu", "1400")]);
 }
 
 #[test]

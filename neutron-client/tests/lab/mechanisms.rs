@@ -37,7 +37,7 @@ async fn a_member_sets_leaves_and_clears_a_ports_fields() {
         let port = ports.create(&create).await.unwrap();
         assert_eq!(port.address_on(subnet.id), Some(ip("10.71.0.9")));
         assert_eq!(port.allowed_address_pairs[0].mac_address, Some(port.mac_address));
-        assert_eq!(port.extra_dhcp_opts[0].value.as_deref(), Some("boot"));
+        assert_eq!(port.dhcp_options[0].value.as_deref(), Some("boot"));
         assert_eq!(port.dns_assignment[0].hostname, "web");
         assert_eq!((&port.host_id, &port.vif_type), (&None, &None), "hidden from members");
         assert!(!port.extra.keys().any(|key| key.starts_with("unreadable:")), "{:?}", port.extra);
@@ -61,7 +61,7 @@ async fn a_member_sets_leaves_and_clears_a_ports_fields() {
             .dhcp_options([DhcpOption::removed(IpVersion::V4, "bootfile-name")]);
         let cleared = ports.update(port.id, &clear).await.unwrap();
         assert!(cleared.security_groups.is_empty() && cleared.allowed_address_pairs.is_empty());
-        assert_eq!((cleared.dns_name.as_deref(), cleared.extra_dhcp_opts.len()), (Some(""), 0));
+        assert_eq!((cleared.dns_name.as_deref(), cleared.dhcp_options.len()), (Some(""), 0));
 
         assert!(
             ports.update(port.id, &PortUpdate::new().host("any")).await.unwrap_err().is_forbidden()
@@ -323,13 +323,13 @@ async fn subnets_are_cut_from_a_pool_until_it_is_exhausted() {
     let (small, changed) = (small.unwrap(), changed.unwrap());
     assert_eq!(network.mtu, Some(1300));
     assert_eq!(
-        (small.cidr.prefix_len(), small.gateway_ip, small.subnetpool_id),
+        (small.cidr.prefix_len(), small.gateway_ip, small.subnet_pool_id),
         (26, None, Some(pool.id))
     );
     let too_large = too_large.unwrap_err();
     assert!(too_large.is_exhausted() && !too_large.is_outcome_unknown(), "{too_large}");
     assert_eq!((changed.allocation_pools, changed.host_routes), (vec![range], vec![route]));
-    assert_eq!(listed.unwrap().unwrap().default_prefixlen, Some(25));
+    assert_eq!(listed.unwrap().unwrap().default_prefix_len, Some(25));
 }
 
 #[tokio::test]

@@ -32,7 +32,7 @@ async fn scopes_pools_networks_subnets_and_ports_make_a_round_trip() {
         let filter = SubnetPoolFilter::new().name(&name).address_scope(scope.id);
         let pool =
             revisit(&pools, &pool, filter, SubnetPoolUpdate::new().default_prefix_len(26)).await;
-        assert_eq!(pool.default_prefixlen, Some(26));
+        assert_eq!(pool.default_prefix_len, Some(26));
         let upper = [net("10.80.128.0/17")];
         assert_eq!(pools.add_prefixes(pool.id, &upper).await.unwrap(), [net("10.80.0.0/16")]);
         assert_eq!(pools.remove_prefixes(pool.id, &upper).await.unwrap(), pool.prefixes);

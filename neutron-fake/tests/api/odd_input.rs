@@ -80,7 +80,8 @@ async fn an_odd_value_in_any_field_is_taken_or_refused() {
             for error in outcomes.into_iter().filter_map(Result::err) {
                 // The real services answer 500 in these two cases as well.
                 let expected = error.status != 500
-                    || ["SubnetAllocationError", "ProviderDriverError"].contains(&&*error.kind);
+                    || ["SubnetAllocationError", "ProviderDriverError"]
+                        .contains(&&*error.fault_type);
                 assert!(
                     expected && !error.message.is_empty(),
                     "{collection} {name}={value}: {error}"

@@ -34,7 +34,7 @@ fn main() -> ExitCode {
 async fn run(flags: Flags) -> Result<()> {
     let stop = daemon::stop_signal()?;
     let (api, cloud) = (ApiServer::from_env().await?, Cloud::from_env().await?);
-    let controller = Controller::new(api, cloud, flags.layout.config(&flags.cluster)).await?;
+    let controller = Controller::connect(api, &cloud, flags.layout.config(&flags.cluster)).await?;
     flags.monitor.serve(Arc::new(Watched(controller.clone()))).await?;
     controller.run(stop).await;
     Ok(())

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use kuryr_core::docker::Config;
+use kuryr_core::docker::Settings;
 use kuryr_drivers::daemon::PortFlags;
 use neutron_client::CloudBuilder;
 use neutron_types::ini::{Entry, Ini};
@@ -19,7 +19,7 @@ const BUILT_IN: [&str; 4] = ["bridge", "ovs", "tap", "unbound"];
 /// What a `kuryr.conf` says, beyond what it changes in the flags.
 #[derive(Debug)]
 pub(crate) struct Conf {
-    pub(crate) driver: Config,
+    pub(crate) driver: Settings,
     /// `None` if it has no credentials.
     pub(crate) cloud: Option<CloudBuilder>,
     pub(crate) address: SocketAddr,
@@ -28,7 +28,7 @@ pub(crate) struct Conf {
 }
 
 /// Every option takes effect, or is reported as having none, or is an error.
-pub(crate) fn read(files: &[PathBuf], mut driver: Config, ports: &mut PortFlags) -> Result<Conf> {
+pub(crate) fn read(files: &[PathBuf], mut driver: Settings, ports: &mut PortFlags) -> Result<Conf> {
     let mut ini = Ini::read_all(files)?;
     ini.merge_vars(std::env::vars_os())?;
     ports.mode.read_conf(&ini)?;

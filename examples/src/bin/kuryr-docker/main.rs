@@ -9,8 +9,7 @@ use anyhow::Result;
 use clap::Parser;
 use futures_util::FutureExt;
 use futures_util::future::try_join_all;
-use kuryr_core::docker::{Config, Driver, Server};
-use kuryr_core::ports::Settings;
+use kuryr_core::docker::{Driver, Server, Settings};
 use kuryr_drivers::daemon::{self, PortFlags};
 use neutron_client::Cloud;
 use tracing::{info, warn};
@@ -53,9 +52,9 @@ fn main() -> ExitCode {
 async fn run(mut flags: Flags) -> Result<()> {
     let stop = daemon::stop_signal()?.shared();
     let owner = flags.ports.owner(&flags.name)?;
-    let mut config = Config::new(owner.clone());
+    let mut settings = Settings::new(owner.clone());
     match flags.docker_host.strip_prefix("unix:") {
-        Some(path) => config = config.engine_socket(path.strip_prefix("//").unwrap_or(path)),
+        Some(path) => settings = settings.engine_socket(path.strip_prefix("//").unwrap_or(path)),
         None => warn!(
             "--docker-host is no unix:// socket, so networks that are removed while the driver is down stay"
         ),
@@ -64,19 +63,19 @@ async fn run(mut flags: Flags) -> Result<()> {
     // Before any work starts: of two daemons with one name, only the first may touch its ports.
     let (mut servers, mut cloud) = (Vec::new(), None);
     if !flags.config_file.is_empty() {
-        let conf = conf::read(&flags.config_file, config, &mut flags.ports)?;
+        let conf = conf::read(&flags.config_file, settings, &mut flags.ports)?;
         servers.push(listen(&conf).await?);
-        (config, cloud) = (conf.driver, conf.cloud);
+        (settings, cloud) = (conf.driver, conf.cloud);
     }
     if flags.open_exposed {
-        config = config.open_exposed(true);
+        settings = settings.open_exposed(true);
     }
     let cloud = match cloud {
         Some(builder) => builder.build().await?,
         None => Cloud::from_env().await?,
     };
-    let ports = flags.ports.open(&cloud, &owner, Settings::default()).await?;
-    let driver = Driver::open(&cloud, ports.clone(), config).await?;
+    let ports = flags.ports.open(&cloud, &owner, kuryr_core::ports::Settings::default()).await?;
+    let driver = Driver::open(&cloud, ports.clone(), settings).await?;
     let socket = Server::plugin_path(&flags.name);
     servers.push(Server::bind(&socket).await?);
     let _control = flags.ports.control(&cloud, &owner, &ports, &socket).await?;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use clap::Parser;
-use kuryr_core::cni::{self, Config, Node, Server, SubnetResolver, Workload};
+use kuryr_core::cni::{self, Node, Server, SubnetResolver, Workload};
 use kuryr_core::placement::Resolver;
 use kuryr_core::ports::Settings;
 use kuryr_drivers::daemon::{self, PortFlags};
@@ -24,14 +24,19 @@ use self::kubernetes::KubernetesFlags;
 #[command(name = "kuryr-node", version)]
 struct Flags {
     /// Tells this daemon's ports from those of others on the host
-    #[arg(long, default_value = "kuryr-node", conflicts_with = "pod_subnet")]
+    #[arg(
+        long,
+        default_value = "kuryr-node",
+        value_delimiter = ',',
+        conflicts_with = "pod_subnet"
+    )]
     name: String,
 
     /// Where kuryr-cni calls: the network configuration's "socket"
     #[arg(long, value_name = "PATH", default_value = cni::DEFAULT_SOCKET)]
     socket: PathBuf,
 
-    /// The subnet for network configurations that name none, kept warm; twice for dual stack
+    /// The subnet for network configurations that name none, kept warm; two, with a comma, for dual stack
     #[arg(long, value_name = "ID_OR_NAME", conflicts_with = "pod_subnet")]
     subnet: Vec<String>,
 
@@ -67,7 +72,7 @@ async fn run(flags: Flags) -> Result<()> {
             work.push(Box::pin(subnets.run()));
             (owner, ports, Arc::new(subnets))
         };
-    let node = Node::new(&cloud, ports.clone(), resolver, Config::new(owner.clone()))?;
+    let node = Node::new(&cloud, ports.clone(), resolver, cni::Settings::new(owner.clone()))?;
 
     let _control = flags.ports.control(&cloud, &owner, &ports, &flags.socket).await?;
     let server = Server::bind(&flags.socket).await?;

@@ -83,7 +83,7 @@ impl Target {
             Some(name) => Cloud::named(name).await?,
             None => Cloud::from_env().await?,
         };
-        Ok(Cluster::new(&cloud, &self.name).await?)
+        Ok(Cluster::connect(&cloud, &self.name).await?)
     }
 }
 

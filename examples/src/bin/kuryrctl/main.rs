@@ -50,8 +50,17 @@ struct Output {
 
 impl Output {
     fn print(self, result: &(impl Serialize + Display)) -> Result<()> {
-        let text =
-            if self.json { serde_json::to_string_pretty(result)? } else { result.to_string() };
+        #[derive(Serialize)]
+        struct Versioned<T> {
+            version: u32,
+            #[serde(flatten)]
+            result: T,
+        }
+        let text = if self.json {
+            serde_json::to_string_pretty(&Versioned { version: 1, result })?
+        } else {
+            result.to_string()
+        };
         match writeln!(std::io::stdout(), "{}", text.trim_end()) {
             Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
             other => Ok(other?),

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use kuryr_core::manifest;
-use kuryr_core::policy::{self, Blueprint, Cluster, Peers};
+use kuryr_core::policy::{self, Blueprint, Peers, Snapshot};
 use kuryr_core::service::{self, Definition, Layout, Observed, Plan, Provider, Wanted};
 use serde::Serialize;
 
@@ -20,7 +20,7 @@ pub(crate) struct Args {
     file: PathBuf,
 
     /// The Octavia provider to plan for
-    #[arg(long, default_value = "ovn")]
+    #[arg(long = "load-balancer-provider", value_name = "NAME", default_value = "ovn")]
     provider: String,
 }
 
@@ -39,11 +39,11 @@ struct Policies {
     address_groups: BTreeMap<String, Vec<String>>,
     /// The groups of each pod that a policy selects.
     pods: BTreeMap<String, Vec<String>>,
-    problems: Vec<String>,
+    notices: Vec<policy::Notice>,
 }
 
 impl Policies {
-    fn of(cluster: &Cluster) -> Self {
+    fn of(cluster: &Snapshot) -> Self {
         fn texts(items: impl IntoIterator<Item = impl ToString>) -> Vec<String> {
             items.into_iter().map(|it| it.to_string()).collect()
         }
@@ -58,8 +58,8 @@ impl Policies {
             pods: selected
                 .map(|(ns, name, it)| (format!("{ns}/{name}"), texts(it.groups())))
                 .collect(),
-            problems: texts(it.problems()),
-            plan: policy::Plan::new(it, &policy::Observed::default()),
+            notices: it.notices().to_vec(),
+            plan: it.plan(),
         }
     }
 }
@@ -82,7 +82,7 @@ pub(crate) fn run(Args { file, provider }: Args, output: Output) -> Result<ExitC
         } else {
             bytes = std::fs::read(&file)?;
         }
-        let (objects, mut cluster) = (manifest::read(&bytes)?, Cluster::default());
+        let (objects, mut cluster) = (manifest::read(&bytes)?, Snapshot::default());
         objects.iter().try_for_each(|object| cluster.add(object).map(drop))?;
         anyhow::Ok((Definition::gather(objects)?, cluster))
     };

@@ -28,7 +28,6 @@ pub(crate) struct GcArgs {
 
 #[derive(Serialize)]
 struct Report<T> {
-    version: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     dry_run: Option<bool>,
     daemons: Vec<T>,
@@ -37,14 +36,14 @@ struct Report<T> {
 
 pub(crate) fn status(choice: &Choice, output: Output) -> Result<ExitCode> {
     let (daemons, errors) = choice.ask_all::<Status>("GET /v1/status", QUICK)?;
-    finish(&Report { version: 1, dry_run: None, daemons, errors }, output)
+    finish(&Report { dry_run: None, daemons, errors }, output)
 }
 
 pub(crate) fn gc(args: &GcArgs, output: Output) -> Result<ExitCode> {
     let method = if args.dry_run { "GET" } else { "POST" };
     let request = format!("{method} /v1/gc/{}", if args.pools { "pools" } else { "garbage" });
     let (daemons, errors) = args.choice.ask_all::<Collection>(&request, GC_WITHIN)?;
-    finish(&Report { version: 1, dry_run: Some(args.dry_run), daemons, errors }, output)
+    finish(&Report { dry_run: Some(args.dry_run), daemons, errors }, output)
 }
 
 fn finish<T: Serialize>(report: &Report<T>, output: Output) -> Result<ExitCode>

@@ -84,12 +84,12 @@ pub struct Controller {
 
 impl Controller {
     /// Looks up what `config` names, and fails if that cannot work.
-    pub async fn new(api: ApiServer, cloud: Cloud, config: Config) -> Result<Self> {
+    pub async fn connect(api: ApiServer, cloud: &Cloud, config: Config) -> Result<Self> {
         config.check()?;
         Owner::cluster_wide(&config.cluster, "controller")?;
         let neutron = cloud.neutron()?;
         let layout = Arc::new(Layout::look_up(&neutron, &config).await?);
-        let services = services::connect(&api, &cloud, &config).await?;
+        let services = services::connect(&api, cloud, &config).await?;
         Ok(Self { api, neutron, config, layout, services, term: watch::Sender::new(()) })
     }
 
@@ -101,7 +101,7 @@ impl Controller {
     /// Fails unless both the API server and Neutron answer, whether or not this controller leads.
     pub async fn probe(&self) -> Result<()> {
         let both = async {
-            Candidate::new(&self.api, self.config.lease).read().await?;
+            Candidate::new(&self.api, self.config.leader_lease).read().await?;
             self.neutron.networks().get(self.layout.pod_network.id).await?;
             Ok(())
         };
@@ -112,7 +112,7 @@ impl Controller {
     /// Stands for election and works while it leads, until `stop` completes. Then it makes way
     /// for the next leader. Dropping the future instead is as safe as a crash.
     pub async fn run(self, stop: impl Future<Output = ()>) {
-        let mut candidate = Candidate::new(&self.api, self.config.lease);
+        let mut candidate = Candidate::new(&self.api, self.config.leader_lease);
         let terms = async {
             loop {
                 let since = candidate.win().await;

@@ -16,7 +16,7 @@ use crate::kubernetes::cache::Cache;
 use crate::kubernetes::policies::{LedgerMap, Mirror};
 use crate::kubernetes::queue::Queue;
 use crate::kubernetes::{marks, trim};
-use crate::policy::{self, Cluster, Enforcer, Problem};
+use crate::policy::{self, Enforcer, Notice, Snapshot};
 use crate::{Owner, Result};
 
 /// Lets a burst of changes end in one round.
@@ -117,17 +117,17 @@ impl Reconciler<'_> {
         for error in &report.errors {
             warn!(error = %format_args!("{error:#}"), "enforcing NetworkPolicies; will try again");
         }
-        for problem in report.problems {
-            self.tell(problem).await;
+        for notice in report.notices {
+            self.tell(notice).await;
         }
         report.again_in.into_iter().for_each(|pause| self.queue.push_in(Doubt::Nothing, pause));
         Ok(())
     }
 
-    fn cluster(&self) -> Cluster {
+    fn cluster(&self) -> Snapshot {
         let cx = self.cx;
         let nodes = cx.nodes.all();
-        Cluster {
+        Snapshot {
             namespaces: self.namespaces.all(),
             pods: self.pods.all(),
             policies: self.policies.all(),
@@ -137,7 +137,7 @@ impl Reconciler<'_> {
         }
     }
 
-    async fn tell(&self, Problem { kind, namespace, name, uid, reason, message }: Problem) {
+    async fn tell(&self, Notice { kind, namespace, name, uid, reason, message }: Notice) {
         let (namespace, name, uid) = (Some(namespace), Some(name), Some(uid));
         let metadata = ObjectMeta { namespace, name, uid, ..ObjectMeta::default() };
         let events = &self.cx.events;

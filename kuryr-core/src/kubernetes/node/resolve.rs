@@ -114,9 +114,9 @@ impl Agent {
         spec.dns_name = wishes.dns_name(pod).filter(|_| site.has_dns);
         spec.identity = wishes.identity.as_ref().map(ToString::to_string);
         spec.floating_ip = match wishes.floating {
-            Some(Floating::New(network)) => Some(FloatingIp::From(network)),
+            Some(Floating::New(network)) => Some(FloatingIpSpec::From(network)),
             Some(Floating::Existing(address)) => {
-                Some(FloatingIp::Existing(self.floating_ip(address, &site).await?))
+                Some(FloatingIpSpec::Existing(self.floating_ip(address, &site).await?))
             }
             None => None,
         };

@@ -47,7 +47,7 @@ impl Operator {
     }
 
     async fn converge(&self) -> Result<Option<ClusterNetwork>> {
-        let cluster = Cluster::new(&self.cloud, "prod").await?;
+        let cluster = Cluster::connect(&self.cloud, "prod").await?;
         match &self.wanted {
             Some(yaml) => {
                 cluster.apply(&cluster.plan(&Spec::from_yaml(yaml)?).await?, |_| {}).await.map(Some)

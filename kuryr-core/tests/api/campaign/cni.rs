@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use futures_util::future::{join, join_all};
-use kuryr_core::cni::{Call, Config, Node, SubnetResolver, Workload};
+use kuryr_core::cni::{Call, Node, Settings as NodeSettings, SubnetResolver, Workload};
 use kuryr_core::placement::{Placement, Resolver};
 use kuryr_core::source::SourcedPort;
 use kuryr_core::vif_binding::Presence;
@@ -78,7 +78,7 @@ impl Cni {
         let ports = self.world.open(warm(self.dice.usize(..3)).label_ports(true)).await;
         let subnets = SubnetResolver::open(cloud, ports.clone()).await.unwrap();
         let resolver = Arc::new(UpToTheMove(subnets.clone(), self.ready.clone()));
-        let node = Node::new(cloud, ports, resolver, Config::new(owner.clone())).unwrap();
+        let node = Node::new(cloud, ports, resolver, NodeSettings::new(owner.clone())).unwrap();
         let work = join(node.run(), subnets.run());
         self.node = Some(Running::new(async { _ = work.await }, node));
     }

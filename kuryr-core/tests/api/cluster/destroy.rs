@@ -66,7 +66,7 @@ impl Site {
 async fn destroy_removes_what_the_clusters_drivers_made_and_nothing_else() {
     let site = Site::new().await;
     let vm = site.foreign_vm();
-    let neighbour = Cluster::new(&site.world.cloud, "Prod").await.unwrap();
+    let neighbour = Cluster::connect(&site.world.cloud, "Prod").await.unwrap();
     let plan = neighbour.plan(&Default::default()).await.unwrap();
     let router = neighbour.apply(&plan, |_| {}).await.unwrap().router;
     for (index, mark) in

@@ -189,7 +189,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
 async fn a_plan_is_for_one_cluster_and_can_be_applied_from_a_task() {
     let site = Site::new().await;
     let plan = site.cluster.plan(&Spec::default()).await.unwrap();
-    let other = Cluster::new(&site.world.cloud, "test").await.unwrap();
+    let other = Cluster::connect(&site.world.cloud, "test").await.unwrap();
     let task = tokio::spawn(async move {
         other.plan(&Spec::default()).await?;
         other.destroy(&other.plan_destroy().await?, |_| {}).await?;

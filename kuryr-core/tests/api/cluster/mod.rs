@@ -26,7 +26,7 @@ impl Site {
         let fake = FakeCloud::start().await;
         fake.set_provisioning(Provisioning::Every(Default::default()));
         let world = World::on(&fake, FakeCloud::HOST, "demo").await;
-        let cluster = Cluster::new(&world.cloud, "prod").await.unwrap();
+        let cluster = Cluster::connect(&world.cloud, "prod").await.unwrap();
         let public = external(&world.admin, "public", "203.0.113.0/24");
         Self { demo: world.demo.clone(), world, fake, public, cluster }
     }

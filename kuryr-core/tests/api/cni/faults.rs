@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use kuryr_core::cni::Config;
+use kuryr_core::cni::Settings as NodeSettings;
 use kuryr_core::ports::Reason;
 use kuryr_core::vif_binding::{Netns, Presence};
 use neutron_fake::{Calls, Fault, Service};
@@ -41,7 +41,7 @@ fn after_a_restart_in_an_outage_warm_ports_serve_and_then_it_is_try_again_later(
 fn a_hanging_neutron_fails_an_add_in_time_and_a_del_ends_it_at_once() {
     on_own_host(async |world| {
         let web = Container::new("web");
-        let hasty = Config::new(world.owner.clone()).add_within(Duration::from_millis(300));
+        let hasty = NodeSettings::new(world.owner.clone()).add_within(Duration::from_millis(300));
         let node = start_with(&world, warm(0), hasty).await;
         let silence = world.fake.on(Calls::all()).always().inject(Fault::Hold);
         assert_refused(web.call(&node, "ADD", json!({})).await, 11, "took more than");

@@ -7,7 +7,7 @@ mod wishes;
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 
-use kuryr_core::cni::{Call, Config, Node, SubnetResolver};
+use kuryr_core::cni::{Call, Node, Settings as NodeSettings, SubnetResolver};
 use kuryr_core::ports::{Ports, Settings};
 use kuryr_core::source::HostPorts;
 use kuryr_core::vif_binding::{Bridge, Interface, Netns, host_interfaces};
@@ -32,10 +32,10 @@ fn on_own_host(test: impl AsyncFnOnce(World) + Send) {
 }
 
 async fn start(world: &World, settings: Settings) -> Running<Node> {
-    start_with(world, settings, Config::new(world.owner.clone())).await
+    start_with(world, settings, NodeSettings::new(world.owner.clone())).await
 }
 
-async fn start_with(world: &World, settings: Settings, config: Config) -> Running<Node> {
+async fn start_with(world: &World, settings: Settings, config: NodeSettings) -> Running<Node> {
     let source = HostPorts::new(world.cloud.neutron().unwrap(), world.owner.clone()).unwrap();
     let settings = settings.label_ports(true);
     let ports = Ports::open(source, Bridge::new(), world.journal.clone(), settings).await.unwrap();

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use futures_util::future::{join_all, try_join_all};
-use kuryr_core::docker::Config;
+use kuryr_core::docker::Settings as DriverSettings;
 use neutron_fake::Host;
 use serde_json::{Value, json};
 
@@ -68,9 +68,12 @@ async fn twenty_engines_share_a_network_that_goes_when_the_last_has_left() {
 async fn a_swarms_manager_reserves_an_address_and_a_node_takes_it_up() {
     let world = World::new().await;
     let before = world.fake.snapshot();
-    let engine =
-        Engine::configured(&world, warm(2), Config::new(world.owner.clone()).global_scope(true))
-            .await;
+    let engine = Engine::configured(
+        &world,
+        warm(2),
+        DriverSettings::new(world.owner.clone()).global_scope(true),
+    )
+    .await;
     assert_eq!(
         engine.call("NetworkDriver.GetCapabilities", Value::Null).await.unwrap()["Scope"],
         "global"

@@ -9,7 +9,7 @@ mod networks;
 mod outside;
 mod properties;
 
-use kuryr_core::docker::{Config, Driver};
+use kuryr_core::docker::{Driver, Settings as DriverSettings};
 use kuryr_core::neutron_client::PortId;
 use kuryr_core::ports::{Ports, Settings};
 use kuryr_core::vif_binding::Presence;
@@ -86,10 +86,10 @@ impl<'a> Flags<'a> {
 
 impl Engine {
     pub async fn start(world: &World, settings: Settings) -> Self {
-        Self::configured(world, settings, Config::new(world.owner.clone())).await
+        Self::configured(world, settings, DriverSettings::new(world.owner.clone())).await
     }
 
-    pub async fn configured(world: &World, settings: Settings, config: Config) -> Self {
+    pub async fn configured(world: &World, settings: Settings, config: DriverSettings) -> Self {
         let ports = world.open(settings).await;
         let driver = Driver::open(&world.cloud, ports.clone(), config).await.unwrap();
         Self { world: world.clone(), driver: Running::new(driver.run(), driver), ports }

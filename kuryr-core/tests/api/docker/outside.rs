@@ -1,6 +1,6 @@
 //! Routers, floating IPs and published ports.
 
-use kuryr_core::docker::Config;
+use kuryr_core::docker::Settings as DriverSettings;
 use neutron_fake::{Calls, Fault};
 use serde_json::{Value, json};
 
@@ -133,7 +133,7 @@ async fn a_lost_reply_at_any_write_of_publishing_leaves_nothing_afterwards() {
 #[tokio::test]
 async fn publishing_needs_a_floating_ip_and_exposing_the_operators_word() {
     let world = World::new().await;
-    let config = Config::new(world.owner.clone()).open_exposed(true);
+    let config = DriverSettings::new(world.owner.clone()).open_exposed(true);
     let engine = Engine::configured(&world, warm(0), config).await;
     let net = engine.create("--subnet 10.0.0.0/24").await.unwrap();
 

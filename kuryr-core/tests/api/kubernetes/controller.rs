@@ -17,7 +17,7 @@ fn leader(cluster: &Cluster) -> Value {
 #[tokio::test]
 async fn a_controller_works_only_once_the_leader_has_fallen_silent() {
     let mut cluster = Cluster::new().await;
-    cluster.config.lease = Duration::from_secs(4);
+    cluster.config.leader_lease = Duration::from_secs(4);
     let held = |seconds: u32| {
         let spec = json!({"holderIdentity": "other", "leaseDurationSeconds": seconds});
         cluster.kube.put(LEASE, json!({"spec": spec}));
@@ -36,7 +36,7 @@ async fn a_controller_works_only_once_the_leader_has_fallen_silent() {
 async fn a_leader_that_is_stopped_makes_way() {
     let cluster = Cluster::new().await;
     let (cloud, config) = (cluster.world.cloud.clone(), cluster.config.clone());
-    let controller = Controller::new(cluster.api().await, cloud, config).await.unwrap();
+    let controller = Controller::connect(cluster.api().await, &cloud, config).await.unwrap();
     controller.run(eventually("it led", || leader(&cluster).is_string())).await;
     assert_eq!(leader(&cluster), Value::Null);
 }
@@ -96,7 +96,7 @@ async fn a_namespaces_subnet_goes_with_it_even_while_no_controller_runs() {
     let pool = json!({"name": "spaces", "prefixes": ["10.64.0.0/16"], "default_prefixlen": 24});
     let pool = demo.create("subnetpools", pool).unwrap();
     cluster.config.namespace_subnet_pools = vec!["spaces".into()];
-    cluster.config.lease = Duration::from_secs(2);
+    cluster.config.leader_lease = Duration::from_secs(2);
     let networks = demo.list("networks").unwrap().len();
     // Whoever may edit a namespace cannot lead its pods onto another network.
     let forged = json!({"kuryr/namespace-network": cluster.pod_subnet["network_id"]});

@@ -40,7 +40,7 @@ impl Tenant {
     }
 
     async fn on((world, public): (World, Value), yaml: &str) -> Self {
-        let networks = cluster::Cluster::new(&world.cloud, "test").await.unwrap();
+        let networks = cluster::Cluster::connect(&world.cloud, "test").await.unwrap();
         let network = up(&networks, yaml).await;
         let kube = Arc::new(StubKube::start());
         kube.put("namespaces/shop", json!({}));

@@ -58,7 +58,7 @@ impl Cluster {
 
     async fn controller(&self) -> Running<()> {
         let (cloud, config) = (self.world.cloud.clone(), self.config.clone());
-        let controller = Controller::new(self.api().await, cloud, config).await.unwrap();
+        let controller = Controller::connect(self.api().await, &cloud, config).await.unwrap();
         Running::new(controller.run(std::future::pending()), ())
     }
 

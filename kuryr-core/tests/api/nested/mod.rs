@@ -7,7 +7,7 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use kuryr_core::ports::{FloatingIp, Lease, PortSpec, Ports};
+use kuryr_core::ports::{FloatingIpSpec, Lease, PortSpec, Ports};
 use kuryr_core::source::{PairPorts, Parent, PortSource, TrunkPorts};
 use kuryr_core::{ErrorKind, Owner, Result};
 use neutron_fake::FakeCloud;
@@ -171,7 +171,7 @@ async fn a_floating_ip_comes_and_goes_with_its_port() {
         world.demo.request("PUT", &path, json!({"subnet_id": world.vm().subnet["id"]})).unwrap();
 
         let (ports, mut spec) = (world.start(warm(0)).await, world.vm_spec().await);
-        spec.floating_ip = Some(FloatingIp::From(id(&outside).parse().unwrap()));
+        spec.floating_ip = Some(FloatingIpSpec::From(id(&outside).parse().unwrap()));
         let port = ports.acquire("a", &spec).await.unwrap().port;
         let floating = world.demo.list("floatingips").unwrap().remove(0);
         assert_eq!(floating["port_id"], json!(port.id));

@@ -81,7 +81,7 @@ async fn a_pod_cannot_start_until_its_groups_are_whole() {
         .always()
         .inject(Fault::Fail(403));
     let report = enforcer.reconcile(&read(&cluster)).await;
-    assert_eq!(report.problems[0].reason, "EnforcementFailed");
+    assert_eq!(report.notices[0].reason, "EnforcementFailed");
     assert!(stage.shelf.ledger().groups_at_start(&db, &wanted).unwrap_err().is_transient());
 
     stuck.clear();
@@ -101,8 +101,8 @@ async fn every_quota_leaves_pods_closed_with_a_problem_until_it_is_raised() {
         let mut enforcer = stage.enforcer();
         for _ in 0..3 {
             let report = stage.round(&mut enforcer, &cluster).await;
-            let problem = report.problems.first().unwrap_or_else(|| panic!("{quota} was enough"));
-            assert_eq!((problem.reason, problem.name.as_str()), ("QuotaExceeded", "db"));
+            let notice = report.notices.first().unwrap_or_else(|| panic!("{quota} was enough"));
+            assert_eq!((notice.reason, notice.name.as_str()), ("QuotaExceeded", "db"));
             assert!(
                 !stage.connects(WEB, DB, 81) && !stage.connects("10.0.0.99", DB, 80),
                 "{quota}"
@@ -120,7 +120,7 @@ async fn a_rule_is_revoked_even_if_its_successor_has_no_room() {
     let (stage, mut enforcer) = settled(&cluster).await;
     limit(&stage, json!({"security_group_rule": 1, "force": true}));
     cluster.policies = vec![db_admits_web(81)];
-    assert_eq!(stage.round(&mut enforcer, &cluster).await.problems[0].reason, "QuotaExceeded");
+    assert_eq!(stage.round(&mut enforcer, &cluster).await.notices[0].reason, "QuotaExceeded");
     assert!(!stage.connects(WEB, DB, 80));
 }
 
@@ -169,14 +169,11 @@ async fn a_dead_node_holds_up_the_others_only_for_a_time() {
     cluster.policies = vec![db_admits_web(81), policy("closed", "web", json!({}))];
     let report = enforcer.reconcile(&read(&cluster)).await;
     assert!(
-        report.problems.is_empty() && !stage.connects(WEB, DB, 80) && !stage.connects(WEB, DB, 81)
+        report.notices.is_empty() && !stage.connects(WEB, DB, 80) && !stage.connects(WEB, DB, 81)
     );
 
     let report = enforcer.patience(Duration::ZERO).reconcile(&read(&cluster)).await;
-    assert_eq!(
-        (report.problems[0].reason, report.problems[0].name.as_str()),
-        ("NodeIsLate", "web")
-    );
+    assert_eq!((report.notices[0].reason, report.notices[0].name.as_str()), ("NodeIsLate", "web"));
     assert!(stage.connects(WEB, DB, 81));
 }
 
@@ -192,9 +189,9 @@ async fn own_groups_are_refused_on_a_selected_pod() {
         stage.shelf.ledger().groups_at_start(&db, &wanted).unwrap_err().kind(),
         ErrorKind::Invalid
     );
-    let problems = enforcer.reconcile(&read(&cluster)).await.problems;
+    let notices = enforcer.reconcile(&read(&cluster)).await.notices;
     assert_eq!(
-        Vec::from_iter(problems.iter().map(|it| (it.reason, &*it.name))),
+        Vec::from_iter(notices.iter().map(|it| (it.reason, &*it.name))),
         [("GroupsRefused", "db")]
     );
     assert!(!stage.connects(WEB, DB, 81));

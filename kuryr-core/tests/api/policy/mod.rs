@@ -9,17 +9,17 @@ mod transitions;
 
 use std::net::IpAddr;
 
-use kuryr_core::policy::Cluster;
+use kuryr_core::policy::Snapshot;
 use serde_json::{Value, json};
 
-use crate::kubernetes_rules::Cluster as Manifests;
+use crate::kubernetes_rules::Snapshot as Manifests;
 use crate::world::setting;
 
 const NODE: &str = "192.0.2.1";
 
 /// The planner's view of the manifests.
-pub fn read(manifests: &Manifests) -> Cluster {
-    let mut cluster = Cluster::default();
+pub fn read(manifests: &Manifests) -> Snapshot {
+    let mut cluster = Snapshot::default();
     for manifest in manifests.namespaces.iter().chain(&manifests.pods).chain(&manifests.policies) {
         assert!(cluster.add(manifest).unwrap());
     }

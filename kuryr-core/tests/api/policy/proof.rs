@@ -3,7 +3,7 @@
 
 use std::net::SocketAddr;
 
-use kuryr_core::policy::{Blueprint, Membership, Observed, Peers, Plan, Protocol, ServicePort};
+use kuryr_core::policy::{Blueprint, Membership, Peers, Plan, Protocol, ServicePort};
 use serde_json::{Value, json};
 
 use super::generate::{Generator, PORTS, connections};
@@ -19,7 +19,7 @@ fn planned_groups_give_kubernetes_verdict_at_both_ends() {
         let manifests = generator.cluster();
         let peers = if seed % 4 == 0 { Peers::Prefixes } else { Peers::AddressGroups };
         let blueprint = Blueprint::new(&read(&manifests), peers);
-        assert_eq!(blueprint.problems(), [], "seed {seed}");
+        assert_eq!(blueprint.notices(), [], "seed {seed}");
         let groups = Groups::planned(&blueprint, &manifests);
         let mut all = connections(&manifests);
         if let Some(sample) = setting("POLICY_SAMPLE") {
@@ -97,7 +97,7 @@ fn a_cluster_ip_is_open_only_if_its_endpoints_are() {
 fn plan(policies: Vec<Value>) -> Plan {
     let pods = vec![pod("web", "web", "10.0.0.10"), pod("db", "db", "10.0.0.11")];
     let cluster = read(&Manifests { namespaces: vec![], pods, policies });
-    Plan::new(Blueprint::new(&cluster, Peers::AddressGroups), &Observed::default())
+    Blueprint::new(&cluster, Peers::AddressGroups).plan()
 }
 
 #[test]
@@ -142,7 +142,7 @@ fn what_makes_no_sense_allows_nothing_and_is_named() {
         (json!({"ports": [{"protocol": "ICMP"}]}), "no protocol"),
     ] {
         let plan = plan(vec![policy("odd", "db", json!({"ingress": [rule]}))]);
-        assert!(plan.blueprint().problems()[0].message.contains(complaint), "{plan}");
+        assert!(plan.blueprint().notices()[0].message.contains(complaint), "{plan}");
         let (_, _, db) = plan.blueprint().pods().find(|it| it.1 == "db").unwrap();
         assert!(db.groups().eq(["ingress from nodes", "egress open"]), "{plan}");
     }

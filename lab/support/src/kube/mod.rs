@@ -16,7 +16,7 @@ use crate::{Account, Daemon, Proxy, attempt, eventually, lab_var, ovsdb, run, te
 
 const LAYOUT: &str = "--cluster lab --pod-subnet kube-pods --service-subnet kube-services \
     --router kube-router --external-network kube-public --allow-external-network kube-public \
-    --lease 8";
+    --leader-lease 8";
 
 /// On every namespace that a test makes.
 const LABEL: &str = "lab.invalid/test";

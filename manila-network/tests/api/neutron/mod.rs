@@ -7,7 +7,7 @@ mod placement;
 use std::sync::Arc;
 use std::time::Duration;
 
-use manila_network::neutron::{Cloud, NeutronHelper, Options, Placement};
+use manila_network::neutron::{Cloud, NeutronHelper, Placement, Settings};
 use manila_network::*;
 use neutron_client::{CloudBuilder, RetryPolicy};
 use neutron_fake::{Account, FakeCloud};
@@ -79,14 +79,14 @@ impl Scene {
     }
 
     /// A share manager that shares no store with any other.
-    fn manager(&self, placement: Placement, options: Options) -> Arc<dyn Helper<Managed>> {
+    fn manager(&self, placement: Placement, options: Settings) -> Arc<dyn Helper<Managed>> {
         let helper =
             NeutronHelper::managed(self.cloud.clone(), leases("filer"), placement, options);
         Arc::new(helper.unwrap())
     }
 
     fn service_manager(&self) -> Arc<dyn Helper<Managed>> {
-        self.manager(service("10.254.0.0/16", 28), Options::new())
+        self.manager(service("10.254.0.0/16", 28), Settings::new())
     }
 
     fn request(&self, server: &str) -> Request {

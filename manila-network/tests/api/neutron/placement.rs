@@ -13,14 +13,14 @@ async fn every_placement_conforms_in_both_ip_versions() {
         [("10.0.0.0/29", "10.254.0.0/16", 29), ("fd00::/125", "fd01::/48", 125)]
     {
         let scene = Scene::new(cidr).await;
-        let (location, options) = (Location::network("web"), Options::new());
+        let (location, options) = (Location::network("web"), Settings::new());
         let flat = NeutronHelper::flat(scene.cloud.clone(), leases("filer"), location, options);
         Suite::new(&flat.unwrap(), 5).run().await.unwrap();
 
         let configured = Placement::Configured(Location::new("web", "front"));
         for placement in [configured, Placement::TenantSubnet, service(pool, len)] {
             let scene = Scene::new(cidr).await;
-            let helper = scene.manager(placement, Options::new());
+            let helper = scene.manager(placement, Settings::new());
             Suite::new(&*helper, 5).share_network(on(&scene.subnet)).run().await.unwrap();
         }
     }
@@ -29,7 +29,7 @@ async fn every_placement_conforms_in_both_ip_versions() {
 #[tokio::test]
 async fn ports_are_named_and_owned_as_manilas_are() {
     let scene = Scene::new("10.0.0.0/29").await;
-    let helper = scene.manager(Placement::TenantSubnet, Options::new());
+    let helper = scene.manager(Placement::TenantSubnet, Settings::new());
     let given = helper.allocate(&scene.request("s").count(2)).await.unwrap();
     assert_eq!(given.mode.reach, Reach::Direct);
     let port = scene.admin.get("ports", given.ports[1].id.as_str()).unwrap();
@@ -64,7 +64,7 @@ async fn one_service_network_serves_a_router_and_avoids_its_subnets() {
     helper.release("b").await.unwrap();
     assert_eq!(scene.fake.snapshot(), before);
 
-    let cramped = scene.manager(service("10.254.0.0/24", 28), Options::new());
+    let cramped = scene.manager(service("10.254.0.0/24", 28), Settings::new());
     assert_eq!(kind(cramped.allocate(&scene.request("c")).await), ErrorKind::Exhausted);
     assert_eq!(scene.fake.snapshot(), before);
 }
@@ -95,9 +95,9 @@ async fn what_others_made_is_left_alone() {
     });
     scene.admin.create("ports", manilas).unwrap();
     let other_cluster =
-        scene.manager(service("10.254.0.0/16", 28), Options::new().cluster("other"));
+        scene.manager(service("10.254.0.0/16", 28), Settings::new().cluster("other"));
     other_cluster.allocate(&scene.request("s")).await.unwrap();
-    let on_tenants = scene.manager(Placement::TenantSubnet, Options::new());
+    let on_tenants = scene.manager(Placement::TenantSubnet, Settings::new());
     on_tenants.allocate(&scene.request("S")).await.unwrap();
     let mark = json!({"cluster": "default", "router": scene.router["id"], "ip_version": 4, "retired": true});
     scene
@@ -162,12 +162,12 @@ async fn the_physical_network_chooses_among_segments() {
         json!({"segments": segments}),
         "10.0.1.0/29",
     )));
-    for options in [Options::new(), Options::new().physical_network("physnet9")] {
+    for options in [Settings::new(), Settings::new().physical_network("physnet9")] {
         let refused = scene.manager(Placement::TenantSubnet, options).allocate(&request).await;
         assert_eq!((kind(refused), scene.share_ports().len()), (ErrorKind::Invalid, 0));
     }
     let helper =
-        scene.manager(Placement::TenantSubnet, Options::new().physical_network("physnet1"));
+        scene.manager(Placement::TenantSubnet, Settings::new().physical_network("physnet1"));
     assert_eq!(
         helper.allocate(&request).await.unwrap().mode.segment.to_string(),
         "vlan 71 on physnet1"
@@ -178,7 +178,8 @@ async fn the_physical_network_chooses_among_segments() {
 async fn a_port_on_an_external_network_stays_down() {
     let scene = Scene::new("10.0.0.0/29").await;
     subnet(&scene.admin, json!({"name": "outside", "router:external": true}), "10.0.1.0/29");
-    let helper = scene.manager(Placement::Configured(Location::network("outside")), Options::new());
+    let helper =
+        scene.manager(Placement::Configured(Location::network("outside")), Settings::new());
     assert_eq!(kind(helper.allocate(&scene.request("s")).await), ErrorKind::Invalid);
     helper.allocate(&Request::new("s")).await.unwrap();
     assert_eq!(scene.share_ports()[0]["admin_state_up"], false);
@@ -191,7 +192,7 @@ async fn a_binding_is_awaited_and_undone_if_it_fails() {
     let (before, request) = (scene.fake.snapshot(), scene.request("s").count(2));
     let bound = async |account, binding| {
         let (cloud, options) =
-            (cloud(&scene.fake.account(account)).await, Options::new().binding(binding));
+            (cloud(&scene.fake.account(account)).await, Settings::new().binding(binding));
         let helper =
             NeutronHelper::managed(cloud, leases("filer"), service("10.254.0.0/16", 28), options);
         helper.unwrap().allocate(&request).await

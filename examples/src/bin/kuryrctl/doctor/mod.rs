@@ -25,13 +25,12 @@ pub(crate) async fn run(command: Command, output: Output) -> Result<ExitCode> {
         Command::Host(args) => host::examine(args).await,
     };
     let ok = checks.iter().all(|check| check.status != Status::Failed);
-    output.print(&Report { version: 1, ok, checks })?;
+    output.print(&Report { ok, checks })?;
     Ok(if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 #[derive(Serialize)]
 struct Report {
-    version: u32,
     ok: bool,
     checks: Vec<Check>,
 }

@@ -5,7 +5,7 @@ use crate::Owner;
 /// What an operator may choose for a [`Driver`](super::Driver).
 #[derive(Debug, Clone)]
 #[must_use]
-pub struct Config {
+pub struct Settings {
     pub(super) owner: Owner,
     pub(super) default_pools: [String; 2],
     pub(super) enable_dhcp: bool,
@@ -18,7 +18,7 @@ pub struct Config {
     pub(super) inherited_pools: String,
 }
 
-impl Config {
+impl Settings {
     /// The defaults, for a driver that marks what it creates as `owner`'s. The owner's instance is
     /// the plugin's name in Docker.
     pub fn new(owner: Owner) -> Self {
