@@ -10,7 +10,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use kuryr_benches::{Amount, Row, median, setting, table};
-use lab_support::{Account, CniNode, Daemon, Sandbox, StubKube, eventually, stock_plugin, text};
+use lab_support::{
+    Account, CniNode, Daemon, Sandbox, StubKube, eventually, run, stock_plugin, text,
+};
 use neutron_fake::FakeCloud;
 use serde_json::{Value, json};
 use vif_binding::Netns;
@@ -86,6 +88,17 @@ fn by_turns(sides: &mut [Side; 2], rounds: usize) -> Result<()> {
     Ok(())
 }
 
+/// The least that any plugin can do with a link that was made ahead of time.
+fn bare_move() -> Result<Duration> {
+    let (host, sandbox) = (Netns::create()?, Sandbox::create());
+    Ok(host.run(|| {
+        run(&["ip", "link", "add", "tap", "up", "type", "veth", "peer", "name", "eth0"]);
+        let started = Instant::now();
+        run(&["ip", "link", "set", "eth0", "netns", &sandbox.id]);
+        started.elapsed()
+    })?)
+}
+
 fn compare(what: String, ours: &[Duration], peer: &str, theirs: &[Duration]) -> Row {
     Row::new(what, *median(ours)).beside(peer, *median(theirs))
 }
@@ -99,6 +112,9 @@ fn beside_stock(place: &str, node: &CniNode, subnet: &Value, rounds: usize) -> R
     {
         compare(format!("{verb}, on the {place}"), ours, "`bridge`", stock).at_most(1.25).print();
     }
+    let moves = (0..rounds).map(|_| bare_move()).collect::<Result<Vec<_>>>()?;
+    compare(format!("ADD, on the {place}"), &ours.adds, "`ip link set netns` alone", &moves)
+        .print();
     Ok(())
 }
 
@@ -189,7 +205,7 @@ fn main() -> Result<()> {
     let program = PathBuf::from(program);
     let method = format!(
         "Whole plugin processes with a warm port, each in a fresh namespace, by turns with the stock \
-         `bridge` and `host-local`.\nMedians of {rounds}. The last three rows are `kuryr-node` on \
+         `bridge` and `host-local`.\nMedians of {rounds}. The rows with {many} attached are `kuryr-node` on \
          neutron-fake, and the Kubernetes one has a stub for its API server."
     );
     table("CNI", &method);
