@@ -57,7 +57,7 @@ impl ApiError {
 
     /// Each service has its own shape for errors, but Keystone's middleware answers every 401.
     pub(crate) fn body(&self, service: Service) -> Value {
-        let Self { status, kind, message } = self;
+        let Self { status, fault_type: kind, message } = self;
         match (service, status) {
             (Service::Keystone, _) | (_, 401) => {
                 json!({"error": {"code": status, "title": kind, "message": message}})

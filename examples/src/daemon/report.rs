@@ -84,7 +84,7 @@ impl Attachment {
         Self {
             holder: lease.holder,
             container_id: cni.as_ref().map(|it| it.container_id.clone()),
-            interface: cni.as_ref().map(|it| it.interface.clone()),
+            interface: cni.as_ref().map(|it| it.interface.to_string()),
             pod: cni.and_then(|it| it.pod).map(|pod| pod.to_string()),
             port: lease.port.id,
             network: lease.port.network,

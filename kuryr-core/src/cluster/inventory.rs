@@ -152,7 +152,9 @@ impl Cluster {
             false => tokio::try_join!(self.list(octavia.listeners()), self.list(octavia.pools()))?,
         };
         let mut members = BTreeMap::new();
-        for pool in pools.iter().filter(|pool| is_part(&self.owner, API, &pool.description)) {
+        for pool in
+            pools.iter().filter(|pool| self.owner.made_for(&pool.description, "part") == Some(API))
+        {
             match octavia.members(pool.id).list_all(&MemberFilter::new()).await {
                 Err(error) if error.is_not_found() => {}
                 listed => _ = members.insert(pool.id, listed?),

@@ -103,7 +103,8 @@ impl Host {
     pub(super) async fn gc(&self, network: &str, valid: Option<&[Valid]>) -> Result<()> {
         let mut outcome = Ok(());
         for it in self.attachments().into_iter().filter(|it| it.network == network) {
-            let is_it = |v: &Valid| v.container_id == it.container_id && v.ifname == it.interface;
+            let is_it =
+                |v: &Valid| v.container_id == it.container_id && v.ifname == it.interface.as_str();
             let is_stale = match valid {
                 Some(valid) => !valid.iter().any(is_it),
                 None => self.ports.check(&it.lease).await.is_ok_and(|at| at != Presence::InUse),

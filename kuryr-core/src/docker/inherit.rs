@@ -24,7 +24,6 @@ use crate::{Error, Owner, Result};
 
 const EXISTING_PORT: &str = "kuryr.port.existing";
 const EXISTING_POOL: &str = "kuryr.subnetpool.existing";
-/// A `device_owner`, and the tag of a port that it created.
 
 /// Something unknown that Docker has removed. It is written down, since Docker says it once.
 #[derive(Debug, Clone, Serialize, Deserialize)]

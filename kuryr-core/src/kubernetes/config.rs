@@ -75,7 +75,7 @@ impl Config {
             keep_for: Duration::from_secs(600),
             collect_after: Duration::from_secs(60),
             resync_every: Duration::from_secs(300),
-            lease: Duration::from_secs(15),
+            leader_lease: Duration::from_secs(15),
         }
     }
 

@@ -109,6 +109,7 @@ impl World {
             fake: fake.clone(),
             links: Mutex::default(),
             refuses_plugs: false.into(),
+            gives_sockets: false.into(),
             backend_is_dead: false.into(),
         };
         Self {

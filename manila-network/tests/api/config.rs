@@ -144,7 +144,7 @@ fn overlapping_pools_agree_on_naming_their_wire() {
             "segmentation_id_range = 150-250",
             wire,
         ];
-        let options = options.map(|it| format!("{PREFIX}{it}\n")).concat();
+        let options = options.map(|it| format!("standalone_network_plugin_{it}\n")).concat();
         let class = "manila.network.standalone_network_plugin.StandaloneNetworkPlugin";
         load(&format!("{text}\n[more]\nnetwork_api_class = {class}\n{options}")).map(drop)
     };

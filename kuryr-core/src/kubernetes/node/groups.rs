@@ -153,7 +153,7 @@ impl Agent {
         let ledger = self.ledger.borrow().clone().unwrap_or_default();
         let (before, mut moves) = (std::mem::take(short_since), Vec::new());
         for it in self.ports.leases(|_, _| true).into_iter().filter_map(Attachment::of) {
-            let Some(named) = it.pod.filter(|_| it.interface == PRIMARY) else { continue };
+            let Some(named) = it.pod.filter(|_| it.interface.as_str() == PRIMARY) else { continue };
             let key = Key::new(&named.namespace, &named.name);
             let object = self.pods.get(&key).filter(|pod| is_same(pod, &named));
             let Some((object, pod)) = object.zip(pods.get(&key)) else { continue };

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 use futures_util::future::join_all;
 use kuryr_core::async_trait;
-use manila_network::neutron::{NeutronHelper, Options, Placement};
+use manila_network::neutron::{NeutronHelper, Placement, Settings};
 use manila_network::store::{MemoryStore, Store};
 use manila_network::{
     Allocation, Helper, Leases, Managed, ProjectId, Request, SegmentPool, Segmentation,
@@ -93,7 +93,7 @@ impl Manila {
                 return;
             }
         };
-        let (cloud, options) = (self.scene.log_in("admin").await, Options::new().cluster("test"));
+        let (cloud, options) = (self.scene.log_in("admin").await, Settings::new().cluster("test"));
         self.helper =
             Some(Box::new(NeutronHelper::managed(cloud, leases, placement, options).unwrap()));
     }

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::Actor;
 use super::foreign::look_alikes;
 use super::scene::{Cut, Scene, insist};
-use crate::kubernetes_rules::Snapshot as Manifests;
+use crate::kubernetes_rules::Cluster as Manifests;
 use crate::policy::generate::{Generator, connections};
 use crate::policy::read;
 use crate::policy::stage::Stage;

@@ -12,7 +12,7 @@ use std::net::IpAddr;
 use kuryr_core::policy::Snapshot;
 use serde_json::{Value, json};
 
-use crate::kubernetes_rules::Snapshot as Manifests;
+use crate::kubernetes_rules::Cluster as Manifests;
 use crate::world::setting;
 
 const NODE: &str = "192.0.2.1";
