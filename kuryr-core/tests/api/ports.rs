@@ -202,7 +202,8 @@ async fn a_refused_change_leaves_the_workload_its_port() {
     spec.security_groups = Some(["3f2a9c1e-7b44-4c0a-9d35-0e5b6f7a8c91".parse().unwrap()].into());
     assert_eq!(ports.amend("a", &spec).await.unwrap_err().kind(), ErrorKind::NotFound);
     ports.settle().await.unwrap();
-    assert_eq!(ports.lease("a").unwrap().port, lease.port);
+    let now = ports.lease("a").unwrap().port;
+    assert_eq!((now.id, now.fingerprint), (lease.port.id, lease.port.fingerprint));
 }
 
 #[tokio::test]

@@ -136,8 +136,7 @@ fn every_fault_names_its_file_line_and_key() {
 #[test]
 fn overlapping_pools_agree_on_naming_their_wire() {
     let second = |wire: &str| {
-        let text =
-            TODAY.replace("= tenant_nets", "= tenant_nets\nadmin_network_config_group = more");
+        let text = TODAY.replace("enabled_share_backends = ", "enabled_share_backends = more, ");
         let options = [
             "subnet_pool = 10.9.0.0/16",
             "network_type = vlan",
@@ -146,7 +145,8 @@ fn overlapping_pools_agree_on_naming_their_wire() {
         ];
         let options = options.map(|it| format!("standalone_network_plugin_{it}\n")).concat();
         let class = "manila.network.standalone_network_plugin.StandaloneNetworkPlugin";
-        load(&format!("{text}\n[more]\nnetwork_api_class = {class}\n{options}")).map(drop)
+        let backend = "[more]\nshare_driver = acme\ndriver_handles_share_servers = True";
+        load(&format!("{text}\n{backend}\nnetwork_api_class = {class}\n{options}")).map(drop)
     };
     second("physical_network = physnet2").unwrap();
     second("physical_network = physnet3").unwrap();

@@ -167,13 +167,13 @@ async fn a_search_does_not_trust_the_server_to_filter() {
 async fn a_resource_without_a_name_is_not_found_by_one() {
     let server = server().await;
     let floating =
-        json!({"id": "f1", "floating_ip_address": "192.0.2.1", "floating_network_id": "n1"});
+        json!({"id": id::<()>(1), "floating_ip_address": "192.0.2.1", "floating_network_id": "n1"});
     Mock::given(method("GET"))
         .respond_with(ok(json!({"floatingips": [floating]})))
         .mount(&server)
         .await;
     let floating_ips =
         direct(&server.uri()).build().await.unwrap().neutron().unwrap().floating_ips();
-    assert_eq!(floating_ips.find("f1").await.unwrap().id.as_str(), "f1");
+    assert_eq!(floating_ips.find(id::<()>(1).as_str()).await.unwrap().id, id(1));
     assert_eq!(floating_ips.find("typo").await.unwrap_err().kind(), ErrorKind::NotFound);
 }
