@@ -2,9 +2,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use neutron_client::Neutron;
-use neutron_client::neutron::{Port, PortCreate, PortFilter, PortUpdate, Status};
+use neutron_client::neutron::{Port, PortCreate, PortFilter, PortUpdate};
 use vif_binding::Vif;
 
+use super::activation::Activation;
 use super::carrier::{Carrier, Whereabouts};
 use super::marked::MarkedPorts;
 use super::{Order, PortSource, SourcedPort, borrowed};
@@ -18,6 +19,7 @@ const NEEDS_ROLE: &str = "binding a port to a host needs the admin or service ro
 pub struct HostPorts {
     ports: MarkedPorts,
     host: String,
+    activation: Activation,
     active_within: Duration,
 }
 
@@ -28,6 +30,7 @@ impl HostPorts {
         Ok(Self {
             host: host.to_owned(),
             ports: MarkedPorts::new(neutron, owner),
+            activation: Activation::default(),
             active_within: Duration::from_secs(45),
         })
     }
@@ -124,12 +127,12 @@ impl PortSource for HostPorts {
     }
 
     async fn ready(&self, port: &SourcedPort) -> Result<()> {
-        let ports = self.ports.neutron.ports();
-        let wait = ports.wait(port.id, Port::is_active).timeout(self.active_within);
-        let has_failed = |port: &Port| port.status == Status::Error || port.is_binding_failed();
-        wait.fail_if(has_failed).await.map(drop).map_err(|error| {
-            Error::from(error).within("the port was plugged, but Neutron did not see it come up")
-        })
+        self.activation.wait(&self.ports.neutron, port.id, self.active_within).await.map_err(
+            |error| {
+                Error::from(error)
+                    .within("the port was plugged, but Neutron did not see it come up")
+            },
+        )
     }
 
     async fn is_reusable(&self, port: &SourcedPort) -> Result<bool> {

@@ -3,6 +3,7 @@
 //! [`HostPorts`] binds ports to the host that the daemon runs on. Inside a VM, [`TrunkPorts`] and
 //! [`PairPorts`] need no more than a member's role.
 
+mod activation;
 mod addresses;
 mod borrowed;
 mod carrier;

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use neutron_client::neutron::{
-    Port, PortCreate, PortFilter, PortUpdate, Status, SubPort, Trunk, TrunkFilter,
+    Port, PortCreate, PortFilter, PortUpdate, SubPort, Trunk, TrunkFilter,
 };
 use neutron_client::{Neutron, PortId};
 use tokio::time::sleep;
@@ -17,6 +17,7 @@ use tokio::time::sleep;
 use super::batch::Batches;
 use super::{Mode, Nested, Parent, Vm, needs_new_mac, replace};
 use crate::ports::PortSpec;
+use crate::source::activation::Activation;
 use crate::source::carrier::{Carrier, RESTING, Whereabouts};
 use crate::source::marked::MarkedPorts;
 use crate::source::{Order, PortSource, SourcedPort};
@@ -49,6 +50,7 @@ const MOST_ATTEMPTS: u32 = 6;
 pub struct TrunkPorts {
     nested: Nested,
     batches: Batches<Edit, Arc<Vlans>>,
+    activation: Activation,
     active_within: Duration,
 }
 
@@ -67,6 +69,7 @@ impl TrunkPorts {
         Self {
             nested: Nested::new(neutron, owner, Mode::Vlan, parent),
             batches: Batches::new(),
+            activation: Activation::default(),
             active_within: Duration::from_secs(45),
         }
     }
@@ -189,11 +192,12 @@ impl PortSource for TrunkPorts {
     }
 
     async fn ready(&self, port: &SourcedPort) -> Result<()> {
-        let ports = self.nested.neutron().ports();
-        let wait = ports.wait(port.id, Port::is_active).timeout(self.active_within);
-        wait.fail_if(|port| port.status == Status::Error).await.map(drop).map_err(|error| {
-            Error::from(error).within("the port joined the trunk, but Neutron did not bring it up")
-        })
+        self.activation.wait(self.nested.neutron(), port.id, self.active_within).await.map_err(
+            |error| {
+                Error::from(error)
+                    .within("the port joined the trunk, but Neutron did not bring it up")
+            },
+        )
     }
 
     async fn is_reusable(&self, port: &SourcedPort) -> Result<bool> {
