@@ -1,8 +1,5 @@
 //! What ties a container's port to a VM's, and how anyone but that VM's daemon undoes it.
 
-// Each feature uses only some of this.
-#![cfg_attr(not(feature = "kubernetes-node"), allow(dead_code))]
-
 use neutron_client::neutron::{Port, PortUpdate, TrunkFilter};
 use neutron_client::{IpNet, Neutron, PortId, Result};
 

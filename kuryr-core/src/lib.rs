@@ -1,6 +1,6 @@
 #![doc = include_str!("../README.md")]
-// The helpers at the root serve several features, and a build with few leaves some unused.
-#![cfg_attr(not(feature = "docker"), allow(dead_code))]
+// Helpers serve several features, and a build with few leaves some unused.
+#![cfg_attr(not(all(feature = "docker", feature = "kubernetes-node")), allow(dead_code))]
 
 #[cfg(feature = "cluster")]
 pub mod cluster;

@@ -17,9 +17,6 @@
 //!
 //! The program that is built must pick one of the version features of `k8s-openapi`.
 
-// Some of what is shared serves only the nodes.
-#![cfg_attr(not(feature = "kubernetes-node"), allow(dead_code))]
-
 mod api;
 mod cache;
 mod config;
