@@ -189,6 +189,27 @@ async fn two_managers_that_race_to_create_end_with_one_network() {
 }
 
 #[tokio::test]
+async fn a_rival_that_spends_the_quota_on_the_same_server_keeps_its_ports() {
+    let (scene, before) = scene().await;
+    scene.allocating("s").await.unwrap();
+    let project = scene.demo.project_id();
+    let needed = scene.admin.list(&format!("ports?project_id={project}")).unwrap().len();
+    scene.releasing("s").await.unwrap();
+    assert_eq!(scene.fake.snapshot(), before);
+    let quota = json!({"quota": {"port": needed}});
+    scene.admin.request("PUT", &format!("quotas/{project}"), quota).unwrap();
+
+    for nth in 1.. {
+        let paused = scene.pause(Calls::all(), nth, Fault::Hold, scene.allocating("s"));
+        let Some(paused) = paused.await else { break };
+        let theirs = scene.allocating("s").await.unwrap();
+        scene.assert_routed(&paused.resume().await);
+        scene.assert_routed(&theirs);
+        scene.releasing("s").await.unwrap();
+    }
+}
+
+#[tokio::test]
 async fn the_network_of_a_manager_that_died_in_a_race_goes_with_the_last_server() {
     let (scene, before) = scene().await;
     scene.allocating("s").await.unwrap();
