@@ -4,13 +4,17 @@
 //! Every container of the cluster that opens the same set shares that group, and any host deletes
 //! it once it is unused. Neutron looks for a group's ports before the transaction that deletes it,
 //! so a port that joins meanwhile silently loses the group. Whoever joins must notice that.
+//!
+//! A port that leaves is at risk too: if its group is deleted before Neutron has told OVN, OVN keeps
+//! the port's old groups for good. Nobody can notice that, so an unused group lingers.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use neutron_client::neutron::{RuleSpec, SecurityGroupCreate, SecurityGroupFilter};
+use neutron_client::neutron::{PortFilter, RuleSpec, SecurityGroupCreate, SecurityGroupFilter};
 use neutron_client::{ProjectId, SecurityGroupId};
 use tokio::sync::{Mutex, RwLock};
+use tokio::time::Instant;
 use tracing::warn;
 use uuid::Uuid;
 
@@ -27,6 +31,8 @@ pub(super) struct OpenGroups {
     moving: RwLock<()>,
     /// The rules of the groups that ports have joined. Held while a group is made.
     known: Mutex<HashMap<SecurityGroupId, Vec<RuleSpec>>>,
+    /// Since when each group has had no port, on any host.
+    vacant: Mutex<HashMap<SecurityGroupId, Instant>>,
     /// Set when there is reason to tend them soon.
     pub is_due: AtomicBool,
 }
@@ -113,12 +119,9 @@ impl Engine {
         let leases = self.ports.leases(|_, _| true);
         let users = |id| leases.iter().filter(move |it| it.spec.extra_groups.contains(&id));
 
-        for group in groups.iter().filter(|it| users(it.id).next().is_none()) {
-            match api.delete(group.id).await {
-                Err(error) if error.is_in_use() => {}
-                other => other?,
-            }
-        }
+        let unused = groups.iter().map(|it| it.id).filter(|id| users(*id).next().is_none());
+        self.retire_groups(unused.collect()).await?;
+
         let mut lost = {
             let mut known = self.groups.known.lock().await;
             known.retain(|id, _| users(*id).next().is_some());
@@ -129,6 +132,30 @@ impl Engine {
             for lease in users(*group) {
                 warn!(%group, port = %lease.port.id, "a group was deleted as a port joined it");
                 self.join_group(lease, lease.spec.clone(), rules).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Watches the groups that this host does not use, and deletes those that stay without a port.
+    async fn retire_groups(&self, unused: Vec<SecurityGroupId>) -> Result<()> {
+        let mut vacant = self.groups.vacant.lock().await;
+        // After a failure nobody knows what happened meanwhile, so every wait starts again.
+        let before = std::mem::take(&mut *vacant);
+        for group in unused {
+            let members = PortFilter::new().security_group(group);
+            if self.neutron.ports().list(&members).try_next().await?.is_some() {
+                continue;
+            }
+            let since = before.get(&group).copied().unwrap_or_else(Instant::now);
+            if since.elapsed() < self.settings.linger {
+                vacant.insert(group, since);
+                self.groups.is_due.store(true, Ordering::Relaxed);
+                continue;
+            }
+            match self.neutron.security_groups().delete(group).await {
+                Err(error) if error.is_in_use() => {}
+                other => other?,
             }
         }
         Ok(())

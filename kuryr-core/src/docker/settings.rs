@@ -1,4 +1,5 @@
 use std::path::PathBuf;
+use std::time::Duration;
 
 use crate::Owner;
 
@@ -14,6 +15,7 @@ pub struct Settings {
     pub(super) global_address_space: String,
     pub(super) interface_prefix: String,
     pub(super) open_exposed: bool,
+    pub(super) linger: Duration,
     pub(super) engine_socket: Option<PathBuf>,
     pub(super) inherited_pools: String,
 }
@@ -31,6 +33,7 @@ impl Settings {
             global_address_space: "no_address_space".into(),
             interface_prefix: "eth".into(),
             open_exposed: false,
+            linger: Duration::from_secs(10),
             engine_socket: None,
             inherited_pools: "kuryrPool".into(),
         }
@@ -79,6 +82,12 @@ impl Settings {
     /// Off by default.
     pub fn open_exposed(self, open_exposed: bool) -> Self {
         Self { open_exposed, ..self }
+    }
+
+    /// How long the group that opens a container's ports is kept after its last port has left. It
+    /// must outlast Neutron's work on that port's update. 10 s by default.
+    pub fn linger(self, linger: Duration) -> Self {
+        Self { linger, ..self }
     }
 
     /// The engine's own API, which is only read: to notice networks that were removed while the

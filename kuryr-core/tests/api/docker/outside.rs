@@ -1,5 +1,7 @@
 //! Routers, floating IPs and published ports.
 
+use std::time::{Duration, Instant};
+
 use kuryr_core::docker::Settings as DriverSettings;
 use neutron_fake::{Calls, Fault};
 use serde_json::{Value, json};
@@ -19,6 +21,11 @@ async fn routed(world: &World, engine: &Engine) -> (Net, Value, Value) {
         adopting(&subnet)
     );
     (engine.create(&flags).await.unwrap(), floating, before)
+}
+
+async fn lingering(world: &World, linger: Duration) -> Engine {
+    let settings = DriverSettings::new(world.owner.clone()).linger(linger);
+    Engine::configured(world, impatient(0), settings).await
 }
 
 fn published(engine: &Engine) -> Vec<String> {
@@ -59,6 +66,28 @@ async fn containers_that_open_the_same_ports_share_one_group_with_exactly_those(
     }
     engine.remove(&net).await;
     eventually("Neutron was as before", || world.fake.snapshot() == before).await;
+}
+
+#[tokio::test]
+async fn a_group_lingers_after_the_last_port_of_any_host_has_left() {
+    const LINGER: Duration = Duration::from_secs(3);
+    let world = World::new().await;
+    let engine = lingering(&world, LINGER).await;
+    let (net, ..) = routed(&world, &engine).await;
+    let container = engine.run(&net, "-p 8080:80").await.unwrap();
+    let ours = engine.port(&container);
+    let theirs =
+        json!({"network_id": ours["network_id"], "security_groups": ours["security_groups"]});
+    let theirs = world.demo.create("ports", theirs).unwrap();
+    let groups = || world.demo.list("security-groups").unwrap().len();
+
+    engine.kill(&container).await;
+    tokio::time::sleep(2 * LINGER).await;
+    assert_eq!(groups(), 2);
+    let left = Instant::now();
+    world.demo.delete("ports", id(&theirs)).unwrap();
+    eventually("the group was gone", || groups() == 1).await;
+    assert!(left.elapsed() >= LINGER);
 }
 
 /// What Neutron does when another host deletes a group just as a port joins it. Gives the port.
@@ -113,7 +142,7 @@ async fn a_group_whose_deletion_ends_after_the_start_is_replaced_too() {
 async fn a_lost_reply_at_any_write_of_publishing_leaves_nothing_afterwards() {
     for nth in 1.. {
         let world = World::new().await;
-        let engine = Engine::start(&world, impatient(0)).await;
+        let engine = lingering(&world, Duration::ZERO).await;
         let (net, _, before) = routed(&world, &engine).await;
         let fault = world.fake.on(Calls::writes()).nth(nth).inject(Fault::LoseReply);
         for flags in ["-p 8080:80", "--driver-opt neutron.floating-ip=public"] {
