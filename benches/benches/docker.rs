@@ -70,27 +70,27 @@ impl<'a> Contender<'a> {
         }
     }
 
-    fn create(&self, docker: &Docker, number: usize) -> (String, Sample) {
+    fn create(&self, docker: &Docker, number: usize) -> String {
         let flags =
             format!("{} --subnet 10.60.{number}.0/24 --gateway 10.60.{number}.1", self.drivers);
-        self.measure(|| docker.try_network(&flags).unwrap())
-    }
-
-    fn start(&self, docker: &Docker) -> String {
-        docker.run(&format!("run -d --net {} {IMAGE} sleep 600", self.network))
+        docker.try_network(&flags).unwrap()
     }
 
     fn round(&mut self, docker: &Docker) {
-        let (container, run) = self.measure(|| self.start(docker));
+        let (container, run) = self.measure(|| start(docker, &self.network));
         let (_, remove) = self.measure(|| docker.run(&format!("rm -f {container}")));
         self.run.push(run);
         self.remove.push(remove);
     }
 
-    fn burst(&self, docker: &Docker) -> Duration {
+    /// The time includes that of `network`, so that a new pool gets no head start.
+    fn burst(&self, docker: &Docker, network: impl FnOnce() -> String) -> Duration {
         let start_all = || {
+            let network = network();
             thread::scope(|it| {
-                [(); AT_ONCE].map(|()| it.spawn(|| self.start(docker))).map(|it| it.join().unwrap())
+                [(); AT_ONCE]
+                    .map(|()| it.spawn(|| start(docker, &network)))
+                    .map(|it| it.join().unwrap())
             })
         };
         let (containers, sample) = self.measure(start_all);
@@ -100,7 +100,7 @@ impl<'a> Contender<'a> {
 
     /// The requests of `network create` and of `network rm`.
     fn network_requests(&self, docker: &Docker, number: usize) -> [usize; 2] {
-        let (network, create) = self.create(docker, number);
+        let (network, create) = self.measure(|| self.create(docker, number));
         let (_, remove) = self.measure(|| docker.run(&format!("network rm {network}")));
         [create, remove].map(|sample| sample.requests.len())
     }
@@ -108,6 +108,10 @@ impl<'a> Contender<'a> {
     fn requests_to_run(&self, counts: fn(&&String) -> bool) -> usize {
         median(self.run.iter().map(|sample| sample.requests.iter().filter(counts).count()))
     }
+}
+
+fn start(docker: &Docker, network: &str) -> String {
+    docker.run(&format!("run -d --net {network} {IMAGE} sleep 600"))
 }
 
 fn time(samples: &[Sample]) -> Duration {
@@ -131,7 +135,7 @@ fn main() -> Result<()> {
     ];
 
     for (number, contender) in contenders.iter_mut().enumerate() {
-        contender.network = contender.create(&docker, number).0;
+        contender.network = contender.measure(|| contender.create(&docker, number)).0;
     }
     pooled.wait_until_warm(4);
     for round in 0..=rounds {
@@ -145,8 +149,9 @@ fn main() -> Result<()> {
 
     let method = format!(
         "Whole `docker` commands on one engine and the lab's Neutron, by turns, with a pause after each. \
-         Medians of {rounds};\nthe network commands and the burst run once. \
-         Requests include those made behind the reply."
+         Medians of {rounds};\nthe network commands and the bursts run once. \
+         Requests include those made behind the reply.\nThe empty pool is that of a new network, \
+         whose creation counts in our time alone."
     );
     table("Docker", &method);
     let [bridge, warm, cold, peer] = &contenders;
@@ -169,8 +174,15 @@ fn main() -> Result<()> {
         let row = Row::new(format!("Requests for `network {verb}`"), ours[n]);
         row.beside(peer.name, theirs[n]).at_most(0.5).print();
     }
-    let burst = Row::new(format!("{AT_ONCE} at once, `--warm 0`"), cold.burst(&docker));
-    burst.beside(peer.name, peer.burst(&docker)).at_most(0.5).print();
+    let bursts = [
+        ("empty pool", warm.burst(&docker, || warm.create(&docker, 102))),
+        (cold.name, cold.burst(&docker, || cold.network.clone())),
+    ];
+    let theirs = peer.burst(&docker, || peer.network.clone());
+    for (name, ours) in bursts {
+        let row = Row::new(format!("{AT_ONCE} at once, {name}"), ours);
+        row.beside(peer.name, theirs).at_most(0.5).print();
+    }
     let memory = pooled.daemon.peak_memory().max(unpooled.daemon.peak_memory());
     Row::new("Peak resident memory", Amount::Memory(memory)).at_most(20.0).print();
     Ok(())
